@@ -1,0 +1,1 @@
+"""Samples and labels, checked once and presented in one form."""

@@ -1,0 +1,151 @@
+"""The samples as solvers see them. No code outside this folder knows dense from sparse."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin.data.storage import Csr, Storage
+from widemargin.runtime.arrays import Floats, Indices
+
+# Entries in one block of a pass: long enough to repay a thread, short enough to answer Ctrl-C.
+BLOCK_ENTRIES = 1 << 21
+# Above this share of non-zeros, vectorised dense loops beat skipping the zeros.
+DENSE_ENOUGH = 0.08
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A matrix with one sample to a row: a NumPy array or canonical CSR, never modified."""
+
+    matrix: Any
+    names: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0])
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.matrix.shape[1])
+
+    @property
+    def n_entries(self) -> int:
+        """How many values are stored."""
+        return int(self.matrix.size)
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.matrix, np.ndarray)
+
+    @property
+    def storage(self) -> Storage:
+        """The form that compiled loops take."""
+        matrix = self.matrix
+        return Csr(matrix.data, matrix.indices, matrix.indptr) if self.is_sparse else matrix
+
+    def column_name(self, column: int) -> str:
+        """The column as a message should name it."""
+        return f"column {self.names[column]!r}" if self.names else f"column {column}"
+
+    def blocks(self, count: int | None = None) -> list[slice]:
+        """Split a pass over `count` of the rows (by default, all) into pieces of bounded work."""
+        count = len(self) if count is None else count
+        length = max(1, BLOCK_ENTRIES * len(self) // max(1, self.n_entries))
+        return [slice(start, min(start + length, count)) for start in range(0, count, length)]
+
+    def take(self, index: Indices | slice) -> Rows:
+        """Some of the rows, in float64 and row order."""
+        part = self.matrix[index]
+        if self.is_sparse:
+            return Rows(part.astype(np.float64, copy=False), self.names)
+        return Rows(np.ascontiguousarray(part, dtype=np.float64), self.names)
+
+    def parts(self) -> Iterator[Rows]:
+        """All the rows, a block at a time."""
+        return (self.take(block) for block in self.blocks())
+
+    def compact(self) -> tuple[Rows, Indices]:
+        """The rows in their fastest form, and the columns kept: those left out are all zero."""
+        if not self.is_sparse:
+            return self, np.arange(self.n_columns)
+        columns, indices = np.unique(self.matrix.indices, return_inverse=True)
+        if not len(columns):
+            return Rows(np.zeros((len(self), 1))), np.arange(1)
+        arrays = self.matrix.data, indices.astype(np.int32), self.matrix.indptr.astype(np.int32)
+        kept = sparse.csr_array(arrays, shape=(len(self), len(columns)))
+        dense = self.n_entries > DENSE_ENOUGH * len(self) * len(columns)
+        return Rows(kept.toarray() if dense else kept), columns.astype(np.intp)
+
+    def dense(self) -> Floats:
+        return np.asarray(self.matrix.toarray() if self.is_sparse else self.matrix, np.float64)
+
+    def in_columns(self, columns: Indices) -> Floats:
+        return Rows(self.matrix[:, columns]).dense()
+
+    def times(self, vector: Floats) -> Floats:
+        """X·vector, or X·matrix, converting no more than a block to float64 at a time."""
+        if self.matrix.dtype == np.float64:
+            return np.asarray(self.matrix @ vector)
+        return np.concatenate([part.times(vector) for part in self.parts()])
+
+    def weighted_sum(self, weights: Floats) -> Floats:
+        """Xᵀ·weights."""
+        return np.asarray(weights @ self.matrix)
+
+    def gram(self) -> Floats:
+        """All inner products between the rows."""
+        return Rows(self.matrix @ self.matrix.T).dense()
+
+    def shiftable(self, centre: Floats) -> Floats:
+        """The part of `centre` that can be subtracted without filling in a sparse matrix.
+
+        A column that holds a zero lies within its own range of the origin, so little is lost.
+        """
+        if not self.is_sparse:
+            return centre
+        is_full = np.bincount(self.matrix.indices, minlength=self.n_columns) == len(self)
+        return np.where(is_full, centre, 0.0)
+
+    def column_moments(self) -> tuple[Floats, Floats]:
+        """Each column's mean and population deviation. A constant column's are exact."""
+        origin = self.take(slice(0, 1)).dense()[0]
+        mean = origin + sum(part._deviation_sums(origin, 1) for part in self.parts()) / len(self)
+        if not np.isfinite(mean).all():
+            self.require_finite()
+        squares = sum(part._deviation_sums(mean, 2) for part in self.parts())
+        return mean, np.sqrt(squares / len(self))
+
+    def _deviation_sums(self, centre: Floats, power: int) -> Floats:
+        """Σ(x - centre)ᵖ down each column."""
+        if not self.is_sparse:
+            return np.asarray(((self.matrix - centre) ** power).sum(axis=0))
+        columns, width = self.matrix.indices, self.n_columns
+        stored = np.bincount(columns, (self.matrix.data - centre[columns]) ** power, width)
+        return stored + (len(self) - np.bincount(columns, minlength=width)) * (-centre) ** power
+
+    def standardised(self, centre: Floats, scale: Floats) -> Rows:
+        """A float64 copy with (x - centre)/scale in each column. Sparse rows stay so if they can."""
+        if not self.is_sparse or centre.any():
+            values = np.subtract(self.dense() if self.is_sparse else self.matrix, centre)
+            return Rows(np.divide(values, scale, out=values), self.names)
+        matrix = self.matrix.astype(np.float64, copy=True)
+        matrix.data /= scale[matrix.indices]
+        return Rows(matrix, self.names)
+
+    def require_finite(self) -> None:
+        """Raise a ValueError that names the first NaN or infinity, if there is one."""
+        for block in self.blocks():
+            part = self.take(block)
+            if np.isfinite(part.matrix.data if part.is_sparse else part.matrix).all():
+                continue
+            cells = sparse.coo_array(part.matrix)
+            first = np.flatnonzero(~np.isfinite(cells.data))[0]
+            kind = "NaN" if np.isnan(cells.data[first]) else "infinity"
+            raise ValueError(
+                f"X contains {kind} in row {block.start + cells.row[first]}, "
+                f"{self.column_name(cells.col[first])}. Fill in that value or drop the row."
+            )

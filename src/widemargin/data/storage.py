@@ -1,0 +1,80 @@
+"""Row access for compiled loops, so that each is written once for dense and sparse data.
+
+A loop asks for `row_length` and then for each `entry`. Numba picks the version when it compiles
+the loop, and the dense one vectorises like plain indexing.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.jit import jit_vectorised
+
+
+class Csr(NamedTuple):
+    data: Array
+    indices: Array
+    indptr: Array
+
+
+Storage: TypeAlias = Array | Csr
+
+
+def row_length(X: Storage, row: int) -> int:
+    """How many entries the row stores."""
+    raise TypeError("row_length exists only in compiled code")
+
+
+def entry(X: Storage, row: int, position: int) -> tuple[int, float]:
+    """The column and the float64 value of one of the row's stored entries."""
+    raise TypeError("entry exists only in compiled code")
+
+
+def row_values(X: Storage, row: int) -> Floats:
+    """The row's stored entries, as a view that can be written to."""
+    raise TypeError("row_values exists only in compiled code")
+
+
+@overload(row_length, strict=False)
+def _row_length(X: Any, row: Any) -> Any:
+    if isinstance(X, types.Array):
+        return lambda X, row: X.shape[1]
+    return lambda X, row: X.indptr[row + 1] - X.indptr[row]
+
+
+@overload(entry, strict=False)
+def _entry(X: Any, row: Any, position: Any) -> Any:
+    if isinstance(X, types.Array):
+        return lambda X, row, position: (position, np.float64(X[row, position]))
+
+    def sparse_entry(X: Any, row: Any, position: Any) -> Any:
+        at = np.uintp(X.indptr[row] + position)  # unsigned indices skip the check for negative ones
+        return np.uintp(X.indices[at]), np.float64(X.data[at])
+
+    return sparse_entry
+
+
+@overload(row_values, strict=False)
+def _row_values(X: Any, row: Any) -> Any:
+    if isinstance(X, types.Array):
+        return lambda X, row: X[row]
+    return lambda X, row: X.data[X.indptr[row] : X.indptr[row + 1]]
+
+
+@jit_vectorised
+def row_dot(X: Storage, row: int, vector: Floats) -> float:
+    total = 0.0
+    for position in range(row_length(X, row)):
+        column, value = entry(X, row, position)
+        total += value * vector[column]
+    return total
+
+
+@jit_vectorised
+def add_row(vector: Floats, factor: float, X: Storage, row: int) -> None:
+    for position in range(row_length(X, row)):
+        column, value = entry(X, row, position)
+        vector[column] += factor * value

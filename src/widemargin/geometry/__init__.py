@@ -1,0 +1,1 @@
+"""Planes, distances, and what the units of the columns do to them."""

@@ -1,0 +1,116 @@
+"""Which columns the distances between rows really depend on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin.data.convert import as_rows
+from widemargin.runtime.arrays import Array, Floats
+
+# A leading group of columns dominates if it holds this share of the squared distances, and each
+# of its columns holds this many times the share of the typical other column.
+DOMINANT_SHARE, DOMINANT_RATIO = 0.9, 25
+# A column is invisible at this share of the largest column's: a hundredth of its spread.
+INVISIBLE_RATIO = 1e-4
+NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False)
+class ScaleDiagnosis:
+    """How the columns share the squared distances between rows. `str()` gives the advice.
+
+    Columns are given by name for a data frame, and otherwise by position.
+
+    Attributes
+    ----------
+    columns : tuple
+        Every column, in order.
+    shares : ndarray of shape (d,)
+        Each column's share of the mean squared distance between rows, which is also its share
+        of the variance.
+    dominant : tuple
+        The few columns that all but decide the distances, largest first.
+    invisible : tuple
+        The columns that vary, but too little to count.
+    constant : tuple
+        The columns that do not vary.
+    advice : str
+    """
+
+    columns: tuple[str | int, ...]
+    shares: Floats
+    dominant: tuple[str | int, ...]
+    invisible: tuple[str | int, ...]
+    constant: tuple[str | int, ...]
+
+    def __str__(self) -> str:
+        return self.advice
+
+    @property
+    def findings(self) -> list[str]:
+        """A sentence for each kind of column found."""
+        share = np.sort(self.shares)[::-1][: len(self.dominant)].sum()
+        kinds = (
+            ("Dominant", self.dominant, f"{share:.1%} of the squared distances"),
+            ("Invisible", self.invisible, "too little spread to affect any distance"),
+            ("Constant", self.constant, "no effect on distances, and safe to drop"),
+        )
+        return [f"{kind}: {_listed(found)} ({why})." for kind, found, why in kinds if found]
+
+    @property
+    def is_distorted(self) -> bool:
+        """Whether the units, more than the data, decide which columns count."""
+        return bool(self.dominant or self.invisible)
+
+    @property
+    def advice(self) -> str:
+        remedy = "Standardise the columns, unless their units are comparable as they stand."
+        verdict = remedy if self.is_distorted else "The scales need no change."
+        return "\n".join([*self.findings, verdict])
+
+
+def diagnose_scale(X: Any) -> ScaleDiagnosis:
+    """Report each column's share of the squared distances, and name those out of proportion.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame of shape (n, d)
+
+    Examples
+    --------
+    >>> diagnosis = diagnose_scale([[1_000_000, 2020], [10_000, 2020], [1_000_020, 2000]])
+    >>> diagnosis.dominant, diagnosis.invisible
+    ((0,), (1,))
+    """
+    rows = as_rows(X)
+    _, deviations = rows.column_moments()
+    varies = deviations > 0
+    relative = (deviations / (deviations.max() or 1.0)) ** 2
+    shares = relative / (relative.sum() or 1.0)
+    columns = rows.names or tuple(range(rows.n_columns))
+
+    def named(places: Array) -> tuple[str | int, ...]:
+        return tuple(columns[place] for place in places.tolist())
+
+    return ScaleDiagnosis(
+        columns=columns,
+        shares=shares,
+        dominant=named(_dominant(shares, np.count_nonzero(varies))),
+        invisible=named(np.flatnonzero(varies & (relative < INVISIBLE_RATIO))),
+        constant=named(np.flatnonzero(~varies)),
+    )
+
+
+def _dominant(shares: Floats, n_varying: int) -> Array:
+    order = np.argsort(-shares, kind="stable")[:n_varying]
+    count = int(np.searchsorted(np.cumsum(shares[order]), DOMINANT_SHARE)) + 1
+    leaders, others = order[:count], order[count:]
+    stands_out = len(others) and shares[leaders[-1]] > DOMINANT_RATIO * np.median(shares[others])
+    return leaders if stands_out else order[:0]
+
+
+def _listed(columns: tuple[str | int, ...]) -> str:
+    shown = ", ".join(map(repr, columns[:NAMES_SHOWN]))
+    more = f" and {len(columns) - NAMES_SHOWN:,} more" if len(columns) > NAMES_SHOWN else ""
+    return f"column{'s' * (len(columns) > 1)} {shown}{more}"

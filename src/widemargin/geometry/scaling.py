@@ -1,0 +1,77 @@
+"""Standardising the columns, and the way back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin.data.convert import as_rows
+from widemargin.data.rows import Rows
+from widemargin.geometry.hyperplane import Hyperplane
+from widemargin.runtime.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The map z = (x - centre)/scale, column by column.
+
+    Attributes
+    ----------
+    centre, scale : ndarray of shape (d,)
+    """
+
+    centre: Floats
+    scale: Floats
+
+    def transform(self, X: Any) -> Any:
+        """Take rows from the original units to the standardised ones."""
+        return self._rows(X).standardised(self.centre, self.scale).matrix
+
+    def inverse_transform(self, Z: Any) -> Any:
+        """Take standardised rows back to the original units."""
+        return self._rows(Z).standardised(-self.centre / self.scale, 1 / self.scale).matrix
+
+    def to_original(self, plane: Hyperplane) -> Hyperplane:
+        """The same plane in the original units: w·x + b keeps its value at every point.
+
+        Distances do change, so the widest margin in one set of units is not that in another.
+        """
+        if len(plane.w) != len(self.scale):
+            raise ValueError(
+                f"The plane has {len(plane.w)} dimensions, but the scaling has {len(self.scale)}."
+            )
+        w = plane.w / self.scale
+        return Hyperplane(w, plane.b - w @ self.centre)
+
+    def _rows(self, X: Any) -> Rows:
+        rows = as_rows(X)
+        if rows.n_columns != len(self.scale):
+            raise ValueError(
+                f"X has {rows.n_columns} columns, but the scaling has {len(self.scale)}."
+            )
+        rows.require_finite()
+        return rows
+
+
+def standardize(X: Any) -> tuple[Any, Scaling]:
+    """Give each column mean 0 and population deviation 1.
+
+    Sparse data is scaled but not centred, so it stays sparse; a shift changes no distance.
+    Constant columns are not scaled.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame of shape (n, d)
+
+    Returns
+    -------
+    Z : ndarray or CSR array of shape (n, d)
+        The scaled data.
+    scaling : Scaling
+        Scales further rows alike, and takes rows and planes back to the original units.
+    """
+    rows = as_rows(X)
+    mean, deviation = rows.column_moments()
+    centre = np.zeros_like(mean) if rows.is_sparse else mean
+    scaling = Scaling(centre, np.where(deviation > 0, deviation, 1.0))
+    return rows.standardised(scaling.centre, scaling.scale).matrix, scaling

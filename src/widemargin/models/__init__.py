@@ -1,0 +1,1 @@
+"""Fitted models and results: what was found, in the units of the data."""

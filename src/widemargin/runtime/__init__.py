@@ -1,0 +1,1 @@
+"""Compilation, threads, time limits and the exceptions that every layer shares."""

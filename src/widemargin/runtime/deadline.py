@@ -1,0 +1,17 @@
+"""A time limit that solvers consult between short bursts of compiled work."""
+
+import math
+import time
+
+
+class Deadline:
+    """Passes `max_time` seconds after it is made, or never if that is None."""
+
+    def __init__(self, max_time: float | None = None) -> None:
+        if max_time is not None and not max_time > 0:
+            raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}.")
+        self._end = math.inf if max_time is None else time.monotonic() + max_time
+
+    @property
+    def passed(self) -> bool:
+        return time.monotonic() >= self._end

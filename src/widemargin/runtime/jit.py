@@ -1,0 +1,26 @@
+"""The one way in which this package compiles a function."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compile(function: Function, fastmath: set[str] | bool) -> Function:
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # Numba found no folder that it may write its cache to
+        return cast(Function, numba.njit(**options)(function))
+
+
+def jit(function: Function) -> Function:
+    """Compile on first use, with every operation rounded exactly as written."""
+    return _compile(function, fastmath=False)
+
+
+def jit_vectorised(function: Function) -> Function:
+    """Compile on first use, letting sums reorder and fuse. NaN and infinity keep their meaning."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})

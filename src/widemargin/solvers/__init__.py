@@ -1,0 +1,1 @@
+"""The optimisers. They return a status, and never print or warn."""

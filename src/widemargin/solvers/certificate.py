@@ -1,0 +1,51 @@
+"""What a solver can vouch for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    """Why a solve ended, from best to worst."""
+
+    OPTIMAL = "optimal"
+    INFEASIBLE = "infeasible"  # proved: no plane separates the classes
+    STALLED = "stalled"  # rounding or a size limit stopped progress
+    TIME_LIMIT = "time_limit"
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """How close a solution is to the optimum, which lies between the two objectives.
+
+    Attributes
+    ----------
+    status : Status
+        Why the solve ended. It compares equal to its string, such as ``"optimal"``.
+    primal_objective, dual_objective : float
+        An upper and a lower bound on the optimal objective.
+    violation : float
+        The worst violation of the optimality conditions.
+    """
+
+    status: Status
+    primal_objective: float
+    dual_objective: float
+    violation: float
+
+    @property
+    def gap(self) -> float:
+        """The primal objective less the dual one."""
+        if self.primal_objective == self.dual_objective:  # also when both are infinite
+            return 0.0
+        return self.primal_objective - self.dual_objective
+
+    @classmethod
+    def joint(cls, parts: Sequence["Certificate"]) -> "Certificate":
+        """The certificate of several independent problems, taken as one."""
+        return cls(
+            status=max((part.status for part in parts), key=list(Status).index),
+            primal_objective=sum(part.primal_objective for part in parts),
+            dual_objective=sum(part.dual_objective for part in parts),
+            violation=max(part.violation for part in parts),
+        )

@@ -1,0 +1,59 @@
+"""Bounds on the true margin, from the data alone, with rounding counted against us.
+
+Any plane's margin is a lower bound. Any two points of the hulls give an upper bound.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas
+
+from widemargin.data.storage import Storage, entry, row_length
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.jit import jit
+from widemargin.runtime.rounding import EPSILON, add_product
+from widemargin.solvers.hard_margin.problem import Candidate, Problem
+
+
+class Bounds(NamedTuple):
+    """The true margin lies between these. It counts as 0 where no plane separates the classes."""
+
+    lower: float
+    upper: float
+
+
+def bounds_of(problem: Problem, candidate: Candidate, lowest_score: float) -> Bounds:
+    """`lowest_score` is a floor on y(w·x + b) over all the rows."""
+    slack = 1 + (problem.rows.n_columns + 4) * EPSILON  # the rounding of a norm
+    lower = 0.0
+    if candidate.w is not None and lowest_score > 0:
+        lower = lowest_score / (blas.dnrm2(candidate.w) * slack)
+    weights = _summing_exactly(candidate.weights, problem.groups(candidate.support))
+    rows, columns = problem.rows.take(candidate.support).compact()
+    v = _ceiling_of_sum(rows.storage, weights * problem.signs[candidate.support], len(columns))
+    return Bounds(lower, blas.dnrm2(v) * slack / problem.n_groups)
+
+
+def _summing_exactly(weights: Floats, groups: Indices) -> Floats:
+    """Round the weights to a grid on which each group's sum is exactly 1.
+
+    Otherwise the weighted means would lie outside the hulls, by much if the data has an offset.
+    """
+    rounded = np.round(weights / EPSILON) * EPSILON
+    for group, total in enumerate(np.bincount(groups, rounded)):
+        rounded[np.argmax(rounded * (groups == group))] += 1 - total
+    return rounded
+
+
+@jit
+def _ceiling_of_sum(X: Storage, factors: Floats, n_columns: int) -> Floats:
+    """For each column, a ceiling on the absolute value of Σ factorᵢ·xᵢ."""
+    totals, lost, magnitudes = np.zeros(n_columns), np.zeros(n_columns), np.zeros(n_columns)
+    for row in range(len(factors)):
+        for position in range(row_length(X, row)):
+            j, value = entry(X, row, position)
+            totals[j], lost[j] = add_product(totals[j], lost[j], factors[row], value)
+            magnitudes[j] += abs(factors[row] * value)
+    for j in range(n_columns):
+        totals[j] = abs(totals[j] + lost[j]) + (len(factors) * EPSILON) ** 2 * magnitudes[j]
+    return totals

@@ -1,0 +1,177 @@
+"""The same nearest-point problem in rational arithmetic, for when floating point cannot decide.
+
+It starts from the rows that floating point found, so it usually takes a single linear solve.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import flint
+import numpy as np
+
+from widemargin.data.rational import ExactMatrix, to_float
+from widemargin.data.scan import score_floors
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.deadline import Deadline
+from widemargin.solvers.hard_margin.problem import Candidate, Problem
+
+ROWS_AT_ONCE = 256  # turned into integers together
+# Work is counted in units of about a second, so that the outcome does not depend on the clock.
+ENTRIES_PER_UNIT = 2e6
+SOLVE_STEPS_PER_UNIT = 1e12  # a solve of k equations in b-bit integers takes about k³b² steps
+
+
+class OutOfReach(Exception):  # noqa: N818
+    """The exact computation would cost more than it is allowed."""
+
+
+@dataclass
+class Allowance:
+    units: float
+    deadline: Deadline
+
+    def spend(self, units: float) -> None:
+        self.units -= units + 1e-3
+        if self.units < 0 or self.deadline.passed:
+            raise OutOfReach
+
+
+@dataclass(frozen=True)
+class ExactPlane:
+    """w·x + b = 0, where w is `numerators / denominator` in `columns` and zero elsewhere."""
+
+    columns: Indices
+    numerators: Any  # flint.fmpz_mat, one column
+    denominator: Any
+    b: Any
+
+    @classmethod
+    def of(cls, w: Floats, b: float) -> "ExactPlane":
+        columns = np.flatnonzero(w)
+        exact = ExactMatrix.of(w[columns, None])
+        return cls(columns, exact.integers, 1 / exact.unit, flint.fmpq(*b.as_integer_ratio()))
+
+    def rounded(self, n_columns: int) -> tuple[Floats, float]:
+        w = np.zeros(n_columns)
+        w[self.columns] = [to_float(top / self.denominator) for top in self.numerators.entries()]
+        return w, to_float(self.b)
+
+    def scores(self, problem: Problem, index: Indices, allowance: Allowance) -> list[Any]:
+        """y(w·x + b) for these rows."""
+        allowance.spend(len(index) * len(self.columns) / ENTRIES_PER_UNIT)
+        X = ExactMatrix.of(problem.rows.take(index).in_columns(self.columns))
+        factor = X.unit / self.denominator
+        products = (X.integers * self.numerators).entries()
+        signs = problem.signs[index].tolist()
+        return [sign * (dot * factor + self.b) for sign, dot in zip(signs, products, strict=True)]
+
+    def row_below(self, level: Any, problem: Problem, allowance: Allowance) -> int | None:
+        """A row that scores below `level`, if any does.
+
+        Rows whose guaranteed floor clears the level need no exact look.
+        """
+        w, b = self.rounded(problem.rows.n_columns)
+        floors = score_floors(problem.rows, problem.signs, w, b, sharpen=False)
+        suspects = np.flatnonzero(~(floors > to_float(level)))
+        suspects = suspects[np.argsort(floors[suspects])]
+        for start in range(0, len(suspects), ROWS_AT_ONCE):
+            batch = suspects[start : start + ROWS_AT_ONCE]
+            scores = self.scores(problem, batch, allowance)
+            if min(scores) < level:
+                return int(batch[scores.index(min(scores))])
+        return None
+
+
+@dataclass(frozen=True)
+class ExactFace:
+    """Positive weights on some rows that give the shortest v in those rows' span."""
+
+    support: Indices
+    weights: list[Any]
+    plane: ExactPlane | None  # None if v = 0
+
+    @property
+    def margin(self) -> float:
+        """1/‖w‖, to within a few units in the last place."""
+        assert self.plane is not None
+        tops = self.plane.numerators
+        square = self.plane.denominator**2 / (tops.transpose() * tops)[0, 0]
+        halved = (int(square.p).bit_length() - int(square.q).bit_length()) // 2
+        return math.ldexp(math.sqrt(to_float(square / flint.fmpq(4) ** halved)), halved)
+
+    def rounded(self, problem: Problem) -> Candidate:
+        order = np.argsort(self.support)
+        weights = np.array([to_float(weight) for weight in self.weights])
+        if self.plane is None:
+            return Candidate(self.support[order], weights[order], None)
+        w, b = self.plane.rounded(problem.rows.n_columns)
+        if problem.fit_intercept:
+            # On data with an offset, rounding w moves the plane. Move it back between the classes.
+            floors = score_floors(problem.rows, problem.signs, w, b, self.support)
+            is_positive = problem.signs[self.support] > 0
+            b -= float(floors[is_positive].min() - floors[~is_positive].min()) / 2
+        return Candidate(self.support[order], weights[order], w, b)
+
+
+def settle(problem: Problem, start: Candidate, allowance: Allowance) -> ExactFace:
+    """The exact optimum over all the rows."""
+    face = nearest_among(problem, start.support, start.weights, allowance)
+    while face.plane is not None:
+        row = face.plane.row_below(flint.fmpq(1), problem, allowance)
+        if row is None:
+            break
+        face = _descend(problem, np.append(face.support, row), [*face.weights, 0], allowance)
+    return face
+
+
+def nearest_among(
+    problem: Problem, support: Indices, weights: Floats, allowance: Allowance
+) -> ExactFace:
+    """Move the given weights, exactly, to the shortest v that their rows can reach."""
+    groups = problem.groups(support)
+    exact = np.array([flint.fmpq(*weight.as_integer_ratio()) for weight in weights.tolist()])
+    for group in range(problem.n_groups):
+        exact[groups == group] /= exact[groups == group].sum()
+    try:
+        return _descend(problem, support, list(exact), allowance)
+    except ZeroDivisionError:  # the rows are dependent: begin again from one of each group
+        firsts = np.unique(groups, return_index=True)[1]
+        return _descend(problem, support[firsts], [flint.fmpq(1)] * len(firsts), allowance)
+
+
+def _descend(
+    problem: Problem, support: Indices, weights: list[Any], allowance: Allowance
+) -> ExactFace:
+    while min((face := _shortest_in_span(problem, support, allowance)).weights) <= 0:
+        pairs = list(zip(weights, face.weights, strict=True))
+        length = min((old / (old - new) for old, new in pairs if new < 0), default=1)
+        weights = [old + length * (new - old) for old, new in pairs]
+        support = support[[weight > 0 for weight in weights]]
+        weights = [weight for weight in weights if weight > 0]
+    return face
+
+
+def _shortest_in_span(problem: Problem, support: Indices, allowance: Allowance) -> ExactFace:
+    """Solve ZZᵀλ = Eᵀ·levels and Eλ = 1, where E marks the groups. Weights may come out negative."""
+    rows, columns = problem.rows.take(support).compact()
+    size, n_groups = len(support), problem.n_groups
+    allowance.spend(size * len(columns) / ENTRIES_PER_UNIT)
+    Z = ExactMatrix.of(rows.dense() * problem.signs[support, None])
+    allowance.spend(size**3 * (2 * Z.bits + size.bit_length()) ** 2 / SOLVE_STEPS_PER_UNIT)
+
+    marks = (problem.groups(support)[:, None] == np.arange(n_groups)).astype(int)
+    gram = (Z.integers * Z.integers.transpose()).tolist()
+    system = [products + mark for products, mark in zip(gram, (-marks).tolist(), strict=True)]
+    system += [mark + [0] * n_groups for mark in marks.T.tolist()]
+    target = flint.fmpz_mat([[0]] * size + [[1]] * n_groups)
+    solution = flint.fmpz_mat(system).solve(target).entries()
+    weights, levels = solution[:size], solution[size:]
+
+    level = sum(levels) / n_groups  # ‖v‖² is the sum of the levels
+    if level == 0:
+        return ExactFace(support, weights, None)
+    tops, common = flint.fmpq_mat(size, 1, weights).numer_denom()
+    v = Z.integers.transpose() * tops
+    plane = ExactPlane(columns, v, common * level * Z.unit, (levels[0] - level) / level)
+    return ExactFace(support, weights, plane)

@@ -1,0 +1,67 @@
+"""The verdict: floating point first, checked against the data, then exact arithmetic if need be."""
+
+from dataclasses import dataclass
+
+from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.rounding import EPSILON
+from widemargin.solvers.certificate import Status
+from widemargin.solvers.hard_margin.bounds import Bounds, bounds_of
+from widemargin.solvers.hard_margin.overlap import contradiction, encloses_origin
+from widemargin.solvers.hard_margin.problem import Candidate, Problem
+from widemargin.solvers.hard_margin.search import search
+
+TIGHT = 1e-7  # bounds this close, relative to the margin, call for no exact arithmetic
+# Up to this many entries, looking for a row with both labels costs less than a first solve.
+CONTRADICTION_LIMIT = 1 << 20
+# Exact arithmetic may take about this many seconds to reach a verdict, or to sharpen a margin.
+VERDICT_ALLOWANCE, SHARPENING_ALLOWANCE = 20.0, 2.0
+
+
+@dataclass(frozen=True)
+class Solution:
+    candidate: Candidate
+    bounds: Bounds
+    status: Status
+
+
+def solve_hard_margin(problem: Problem, deadline: Deadline) -> Solution:
+    with single_threaded_blas():
+        solution = _solve_in_floats(problem, deadline)
+    if solution.status != Status.STALLED:
+        return solution
+    # Importing FLINT takes longer than most solves.
+    from widemargin.solvers.hard_margin.exact import Allowance, OutOfReach, settle
+
+    units = SHARPENING_ALLOWANCE if solution.bounds.lower > 0 else VERDICT_ALLOWANCE
+    try:
+        face = settle(problem, solution.candidate, Allowance(units, deadline))
+        if face.plane is None:
+            return _overlapping(face.rounded(problem))
+        bounds = Bounds(face.margin * (1 - 4 * EPSILON), face.margin * (1 + 4 * EPSILON))
+        return Solution(face.rounded(problem), bounds, Status.OPTIMAL)
+    except (OutOfReach, OverflowError):
+        status = Status.TIME_LIMIT if deadline.passed else Status.STALLED
+        return Solution(solution.candidate, solution.bounds, status)
+
+
+def _solve_in_floats(problem: Problem, deadline: Deadline) -> Solution:
+    candidate = None
+    if problem.rows.n_entries <= CONTRADICTION_LIMIT and (pair := contradiction(problem)):
+        problem.rows.require_finite()
+        return _overlapping(pair)
+    # A second search starts from rows centred on the first one's answer, where rounding is least.
+    for _ in range(2):
+        candidate, lowest_score = search(problem, deadline, candidate)
+        if candidate.w is None:
+            problem.rows.require_finite()  # the search may have ended before it saw every row
+            if encloses_origin(problem, candidate):
+                return _overlapping(candidate)
+        bounds = bounds_of(problem, candidate, lowest_score)
+        if bounds.lower > (1 - TIGHT) * bounds.upper:
+            return Solution(candidate, bounds, Status.OPTIMAL)
+    return Solution(candidate, bounds, Status.STALLED)
+
+
+def _overlapping(witness: Candidate) -> Solution:
+    return Solution(witness, Bounds(0.0, 0.0), Status.INFEASIBLE)

@@ -1,0 +1,1 @@
+"""From data to a model: checking the input, calling solvers, and handling many classes."""

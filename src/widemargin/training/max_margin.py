@@ -1,0 +1,83 @@
+"""The widest margin between two classes."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widemargin.data.convert import as_rows
+from widemargin.data.labels import two_classes
+from widemargin.geometry.hyperplane import Hyperplane
+from widemargin.models.margin_result import MarginResult, Witness
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.deadline import Deadline
+from widemargin.solvers.certificate import Certificate, Status
+from widemargin.solvers.hard_margin.problem import Candidate, Problem
+from widemargin.solvers.hard_margin.solve import Solution, solve_hard_margin
+
+
+def max_margin(
+    X: Any, y: ArrayLike, fit_intercept: bool = True, *, max_time: float | None = None
+) -> MarginResult:
+    """Find the plane furthest from both classes, or show that none separates them.
+
+    The data is used in its own units, and large data is not copied.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame of shape (n, d)
+    y : array-like of shape (n,)
+        Any two labels. The larger is the positive side.
+    fit_intercept : bool, default=True
+        If False, the plane passes through the origin.
+    max_time : float, optional
+        Stop after about this many seconds, with the bounds reached so far.
+
+    Examples
+    --------
+    >>> result = max_margin([[0, 0], [6, 8]], ["no", "yes"])
+    >>> result.separable, round(result.margin, 12)
+    (True, 5.0)
+    >>> max_margin([[0], [1], [2]], ["a", "b", "a"]).witness.weights.round(12).tolist()
+    [0.5, 1.0, 0.5]
+    """
+    deadline = Deadline(max_time)
+    rows = as_rows(X)
+    classes, signs = two_classes(y, len(rows))
+    problem = Problem(rows, signs, bool(fit_intercept))
+    return _result(problem, classes, solve_hard_margin(problem, deadline))
+
+
+def _result(problem: Problem, classes: Array, solution: Solution) -> MarginResult:
+    found, (lower, upper) = solution.candidate, solution.bounds
+    violation = 1 - lower / upper if upper > 0 else 0.0
+    certificate = Certificate(solution.status, _objective(lower), _objective(upper), violation)
+    undecided = MarginResult(None, solution.bounds, classes, problem.fit_intercept, certificate)
+    if solution.status == Status.INFEASIBLE:
+        return replace(undecided, separable=False, witness=Witness(found.support, found.weights))
+    if found.w is None or not lower > 0:
+        return undecided
+    plane = Hyperplane(found.w, found.b)
+    is_optimal = solution.status == Status.OPTIMAL
+    return replace(
+        undecided,
+        separable=True,
+        margin=min(max(1 / plane.norm, lower), upper) if is_optimal else lower,
+        hyperplane=plane,
+        support=found.support,
+        weights=found.weights,
+        nearest_points=_nearest_points(problem, found),
+    )
+
+
+def _objective(margin: float) -> float:
+    """½‖w‖² for the plane that has this margin."""
+    return 0.5 / margin / margin if margin > 0 else math.inf
+
+
+def _nearest_points(problem: Problem, found: Candidate) -> Floats:
+    signs = problem.signs[found.support]
+    shares = [signs < 0, signs > 0] if problem.fit_intercept else [-signs, signs]
+    return problem.rows.take(found.support).weighted_sum(found.weights * np.array(shares))
