@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ class Rows:
     """A matrix with one sample to a row: a NumPy array or canonical CSR, never modified."""
 
     matrix: Any
-    names: tuple[str, ...] | None = None
+    names: Sequence[str | int] | None = None
 
     def __len__(self) -> int:
         return int(self.matrix.shape[0])

@@ -43,9 +43,9 @@ def score_floors(
     return _run(rows, _Task(w, b, signs, chosen, 1e-3 if sharpen else np.inf))
 
 
-def accurate_scores(rows: Rows, w: Floats, b: float) -> Floats:
-    """w·x + b for each row, to ten digits even where its terms cancel."""
-    scores = _run(rows, _Task(w, b, _NO_SIGNS, _EVERY_ROW, 1e-10))
+def accurate_scores(rows: Rows, w: Floats, b: float, precision: float = 1e-10) -> Floats:
+    """w·x + b for each row, to this relative precision even where its terms cancel."""
+    scores = _run(rows, _Task(w, b, _NO_SIGNS, _EVERY_ROW, precision))
     if not np.isfinite(scores).all():
         rows.require_finite()
     return scores

@@ -1,5 +1,6 @@
 """Which columns the distances between rows really depend on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +25,7 @@ class ScaleDiagnosis:
 
     Attributes
     ----------
-    columns : tuple
+    columns : sequence
         Every column, in order.
     shares : ndarray of shape (d,)
         Each column's share of the mean squared distance between rows, which is also its share
@@ -38,7 +39,7 @@ class ScaleDiagnosis:
     advice : str
     """
 
-    columns: tuple[str | int, ...]
+    columns: Sequence[str | int]
     shares: Floats
     dominant: tuple[str | int, ...]
     invisible: tuple[str | int, ...]
@@ -88,7 +89,7 @@ def diagnose_scale(X: Any) -> ScaleDiagnosis:
     varies = deviations > 0
     relative = (deviations / (deviations.max() or 1.0)) ** 2
     shares = relative / (relative.sum() or 1.0)
-    columns = rows.names or tuple(range(rows.n_columns))
+    columns = rows.names or range(rows.n_columns)
 
     def named(places: Array) -> tuple[str | int, ...]:
         return tuple(columns[place] for place in places.tolist())

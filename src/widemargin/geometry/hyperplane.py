@@ -1,5 +1,6 @@
 """The plane w·x + b = 0."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -121,4 +122,4 @@ class Hyperplane:
 def _is_one_point(X: Any) -> bool:
     if hasattr(X, "shape"):
         return len(X.shape) < 2
-    return bool(np.isscalar(X) or (len(X) and np.isscalar(X[0])))
+    return bool(np.isscalar(X) or (isinstance(X, Sequence) and X and np.isscalar(X[0])))

@@ -15,7 +15,7 @@ from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.deadline import Deadline
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
-from widemargin.solvers.hard_margin.solve import Solution, solve_hard_margin
+from widemargin.solvers.hard_margin.solve import solve_hard_margin
 
 
 def max_margin(
@@ -46,11 +46,11 @@ def max_margin(
     deadline = Deadline(max_time)
     rows = as_rows(X)
     classes, signs = two_classes(y, len(rows))
-    problem = Problem(rows, signs, bool(fit_intercept))
-    return _result(problem, classes, solve_hard_margin(problem, deadline))
+    return solve_for_result(Problem(rows, signs, bool(fit_intercept)), classes, deadline)
 
 
-def _result(problem: Problem, classes: Array, solution: Solution) -> MarginResult:
+def solve_for_result(problem: Problem, classes: Array, deadline: Deadline) -> MarginResult:
+    solution = solve_hard_margin(problem, deadline)
     found, (lower, upper) = solution.candidate, solution.bounds
     violation = 1 - lower / upper if upper > 0 else 0.0
     certificate = Certificate(solution.status, _objective(lower), _objective(upper), violation)

@@ -19,10 +19,10 @@ from widemargin.solvers.hard_margin.problem import Candidate, Problem
 ROWS_AT_ONCE = 256  # turned into integers together
 # Work is counted in units of about a second, so that the outcome does not depend on the clock.
 ENTRIES_PER_UNIT = 2e6
-SOLVE_STEPS_PER_UNIT = 1e12  # a solve of k equations in b-bit integers takes about k³b² steps
+SOLVE_STEPS_PER_UNIT = 3e11  # a solve of k equations in b-bit integers takes about k³b² steps
 
 
-class OutOfReach(Exception):  # noqa: N818
+class OutOfReach(Exception):
     """The exact computation would cost more than it is allowed."""
 
 
@@ -114,9 +114,8 @@ class ExactFace:
         return Candidate(self.support[order], weights[order], w, b)
 
 
-def settle(problem: Problem, start: Candidate, allowance: Allowance) -> ExactFace:
-    """The exact optimum over all the rows."""
-    face = nearest_among(problem, start.support, start.weights, allowance)
+def settle(problem: Problem, face: ExactFace, allowance: Allowance) -> ExactFace:
+    """Go on from a face to the exact optimum over all the rows."""
     while face.plane is not None:
         row = face.plane.row_below(flint.fmpq(1), problem, allowance)
         if row is None:
@@ -125,10 +124,9 @@ def settle(problem: Problem, start: Candidate, allowance: Allowance) -> ExactFac
     return face
 
 
-def nearest_among(
-    problem: Problem, support: Indices, weights: Floats, allowance: Allowance
-) -> ExactFace:
-    """Move the given weights, exactly, to the shortest v that their rows can reach."""
+def nearest_among(problem: Problem, start: Candidate, allowance: Allowance) -> ExactFace:
+    """Move a candidate's weights, exactly, to the shortest v that its rows can reach."""
+    support, weights = start.support, start.weights
     groups = problem.groups(support)
     exact = np.array([flint.fmpq(*weight.as_integer_ratio()) for weight in weights.tolist()])
     for group in range(problem.n_groups):

@@ -19,6 +19,7 @@ from widemargin.solvers.hard_margin.pool import Points
 # Both are the squared sine of the angle between a point and the span of those before it.
 SHAKY = 1e-6  # below this, inner products have lost too many digits
 DEPENDENT = 1e-28  # below this, the angle is rounding noise
+CORRECTED = 1e-3  # the share of a residual's square that may still lie in the span
 MAX_CORRECTIONS = 6
 
 
@@ -109,19 +110,20 @@ def _is_shaky(face: Face, points: Points) -> bool:
 
 
 @jit
-def _correct(face: Face, points: Points, residual: Floats, column: Floats) -> float:
-    """Strip a lifted point of its part in the span, refining `column`. Return what remains, squared."""
-    first_lift = len(residual) - points.n_groups
-    correction = column.copy()
+def _correct(face: Face, points: Points, lifted: Floats, column: Floats) -> float:
+    """Refine a lifted point's coordinates. Return its squared distance from the span, or 0."""
+    first_lift = len(lifted) - points.n_groups
     for _ in range(MAX_CORRECTIONS):
-        solve(face.R, correction)
-        for i in range(len(correction)):
-            add_row(residual, -correction[i], points.Z, face.members[i])
-            residual[first_lift + points.groups[face.members[i]]] -= correction[i]
+        # Each try starts from the point itself, as an earlier one's rounding would stay in R.
+        multiples, residual = column.copy(), lifted.copy()
+        solve(face.R, multiples)
+        for i in range(len(multiples)):
+            add_row(residual, -multiples[i], points.Z, face.members[i])
+            residual[first_lift + points.groups[face.members[i]]] -= multiples[i]
         correction = _coordinates(face, points, residual)
         add_multiple(column, 1.0, correction)
         whole, inside = dot(residual, residual), dot(correction, correction)
-        if inside <= SHAKY * whole:
+        if inside <= CORRECTED * whole:
             return whole - inside
     return 0.0
 

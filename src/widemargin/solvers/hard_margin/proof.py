@@ -18,7 +18,7 @@ def refute_separation(problem: Problem, candidate: Candidate) -> str | None:
         return None
     # A margin finer than the floats' spacing has no float plane, but the support defines one.
     if _has_every_group(problem, candidate):
-        plane = nearest_among(problem, candidate.support, candidate.weights, allowance).plane
+        plane = nearest_among(problem, candidate, allowance).plane
         if plane is not None and plane.row_below(flint.fmpq(1), problem, allowance) is None:
             return None
     return f"row {row} is not on its side of the plane"
@@ -29,7 +29,7 @@ def refute_overlap(problem: Problem, candidate: Candidate) -> str | None:
     allowance = Allowance(ALLOWANCE, Deadline())
     if not _has_every_group(problem, candidate):
         return "the witness rows are all of one class"
-    if nearest_among(problem, candidate.support, candidate.weights, allowance).plane is not None:
+    if nearest_among(problem, candidate, allowance).plane is not None:
         return "no weights on the witness rows make them cancel"
     return None
 

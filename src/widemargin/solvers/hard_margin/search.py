@@ -16,13 +16,13 @@ from widemargin.solvers.hard_margin.nearest import MAX_ACTIVE, nearest_in_pool
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
 from widemargin.solvers.hard_margin.sweeps import sweep_pool
 
-import os
-E=lambda k,d: type(d)(os.environ.get(k,d))
-PROBE_ROWS = E("PROBE",128)  # if half of such a sample is support, coordinate descent goes first
-MIN_NEW_ROWS = E("NEW",320)  # added to the pool after a pass: more saves passes, but slows each pivot
-NEW_PER_SUPPORT = E("GROW",2)
-ROUGH_ROUNDS = E("ROUGH",5)  # of coordinate descent, after which its gains fall below Wolfe's
-TIER_RATIO = E("RATIO",32)  # each tier holds this many times fewer rows than the one above
+PROBE_ROWS = 128  # if half of such a sample is support, coordinate descent goes first
+MIN_NEW_ROWS = 320  # added to the pool after a pass: more saves passes, but slows each pivot
+NEW_PER_SUPPORT = 2
+ROUGH_ROUNDS = 5  # of coordinate descent, after which its gains fall below Wolfe's
+ROUGH_ROWS_PER_COLUMN = 4  # in its first pool
+DIFFUSE = 2.5  # weighted rows per column at which the classes overlap, or all but do
+TIER_RATIO = 32  # each tier holds this many times fewer rows than the one above
 TOLERANCE = 1e-11  # how far inside the margin, relative to it, a row may lie unchallenged
 MAX_PASSES = 200  # over one tier; only rounding could call for so many
 GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -85,14 +85,13 @@ class _Tier:
     def _guess(self) -> Candidate:
         """A rough candidate from coordinate descent, on a pool that follows the plane."""
         columns = self.problem.rows.n_columns
-        pool = self._sample(min(len(self), E("FP",4) * columns))
+        pool = self._sample(min(len(self), ROUGH_ROWS_PER_COLUMN * columns))
         if len(pool) == len(self):
-            guess = sweep_pool(self.problem, pool, None, E("WH",2), self.deadline)
+            guess = sweep_pool(self.problem, pool, None, 2, self.deadline)
         else:
             guess = sweep_pool(self.problem, pool, None, 1, self.deadline)
             for _ in range(ROUGH_ROUNDS):
-                # Weights spread this widely mean overlapping classes or a very thin margin.
-                if guess.w is None or len(guess.support) > E("AB",2.5) * columns:
+                if guess.w is None or len(guess.support) > DIFFUSE * columns:
                     break
                 pool = self._nearest(*self._scan(guess), self._new_rows(guess))
                 guess = sweep_pool(self.problem, pool, guess, 1, self.deadline)

@@ -1,7 +1,9 @@
 """The verdict: floating point first, checked against the data, then exact arithmetic if need be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from widemargin.data.scan import score_floors
+from widemargin.runtime.arrays import Floats
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.rounding import EPSILON
@@ -10,6 +12,7 @@ from widemargin.solvers.hard_margin.bounds import Bounds, bounds_of
 from widemargin.solvers.hard_margin.overlap import contradiction, encloses_origin
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
 from widemargin.solvers.hard_margin.search import search
+from widemargin.solvers.hard_margin.whitening import search_whitened
 
 TIGHT = 1e-7  # bounds this close, relative to the margin, call for no exact arithmetic
 # Up to this many entries, looking for a row with both labels costs less than a first solve.
@@ -28,21 +31,9 @@ class Solution:
 def solve_hard_margin(problem: Problem, deadline: Deadline) -> Solution:
     with single_threaded_blas():
         solution = _solve_in_floats(problem, deadline)
-    if solution.status != Status.STALLED:
+        if solution.status == Status.STALLED:
+            return _solve_exactly(problem, solution, deadline)
         return solution
-    # Importing FLINT takes longer than most solves.
-    from widemargin.solvers.hard_margin.exact import Allowance, OutOfReach, settle
-
-    units = SHARPENING_ALLOWANCE if solution.bounds.lower > 0 else VERDICT_ALLOWANCE
-    try:
-        face = settle(problem, solution.candidate, Allowance(units, deadline))
-        if face.plane is None:
-            return _overlapping(face.rounded(problem))
-        bounds = Bounds(face.margin * (1 - 4 * EPSILON), face.margin * (1 + 4 * EPSILON))
-        return Solution(face.rounded(problem), bounds, Status.OPTIMAL)
-    except (OutOfReach, OverflowError):
-        status = Status.TIME_LIMIT if deadline.passed else Status.STALLED
-        return Solution(solution.candidate, solution.bounds, status)
 
 
 def _solve_in_floats(problem: Problem, deadline: Deadline) -> Solution:
@@ -61,6 +52,35 @@ def _solve_in_floats(problem: Problem, deadline: Deadline) -> Solution:
         if bounds.lower > (1 - TIGHT) * bounds.upper:
             return Solution(candidate, bounds, Status.OPTIMAL)
     return Solution(candidate, bounds, Status.STALLED)
+
+
+def _solve_exactly(problem: Problem, best: Solution, deadline: Deadline) -> Solution:
+    """Finish what floating point began, or return the best known if that is out of reach."""
+    from widemargin.solvers.hard_margin import exact  # FLINT takes longer to import than most solves
+
+    is_undecided = best.bounds.lower == 0
+    units = VERDICT_ALLOWANCE if is_undecided else SHARPENING_ALLOWANCE
+    allowance = exact.Allowance(units, deadline)
+    try:
+        face = exact.nearest_among(problem, best.candidate, allowance)
+        if is_undecided and face.plane and (hint := search_whitened(problem, deadline)):
+            if hint.w is None:
+                face = exact.nearest_among(problem, hint, allowance)
+            else:
+                best = _with_plane(problem, best, hint.w, hint.b)
+        face = exact.settle(problem, face, allowance)
+        if face.plane is None:
+            return _overlapping(face.rounded(problem))
+        bounds = Bounds(face.margin * (1 - 4 * EPSILON), face.margin * (1 + 4 * EPSILON))
+        return Solution(face.rounded(problem), bounds, Status.OPTIMAL)
+    except (exact.OutOfReach, OverflowError):
+        return replace(best, status=Status.TIME_LIMIT if deadline.passed else Status.STALLED)
+
+
+def _with_plane(problem: Problem, solution: Solution, w: Floats, b: float) -> Solution:
+    candidate = replace(solution.candidate, w=w, b=b)
+    lowest_score = float(score_floors(problem.rows, problem.signs, w, b).min())
+    return Solution(candidate, bounds_of(problem, candidate, lowest_score), solution.status)
 
 
 def _overlapping(witness: Candidate) -> Solution:

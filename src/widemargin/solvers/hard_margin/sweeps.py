@@ -15,14 +15,12 @@ from widemargin.runtime.jit import jit
 from widemargin.solvers.hard_margin.pool import Points, Pool
 from widemargin.solvers.hard_margin.problem import Candidate, Problem, normalised
 
-import os
-E=lambda k,d: type(d)(os.environ.get(k,d))
-SWEEPS = E("SWEEPS",30)  # in one compiled call; the first visits every point, the rest only those near 1
+SWEEPS = 30  # in one compiled call; the first visits every point, the rest only those near 1
 NEAR = 0.2  # how far beyond the margin a point stays in the sweeps
 OVERSHOOT = 1.6  # over-relaxation; it empties the weights of non-support points sooner
 SETTLED = 1e-12  # the violation at which no factorisation is needed
 # How many of a factorisation's multiplications fit in the time that a sweep spends on one entry.
-BLAS_ADVANTAGE = E("ADV",20)
+BLAS_ADVANTAGE = 20
 MAX_BURSTS = 1000
 
 

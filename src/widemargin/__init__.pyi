@@ -1,0 +1,15 @@
+from .estimators.hard_margin import HardMarginSVC as HardMarginSVC
+from .geometry.diagnosis import ScaleDiagnosis as ScaleDiagnosis
+from .geometry.diagnosis import diagnose_scale as diagnose_scale
+from .geometry.hyperplane import Hyperplane as Hyperplane
+from .geometry.scaling import Scaling as Scaling
+from .geometry.scaling import standardize as standardize
+from .models.margin_result import MarginResult as MarginResult
+from .models.margin_result import Proof as Proof
+from .models.margin_result import Witness as Witness
+from .plots.margin import plot_margin as plot_margin
+from .runtime.errors import NotSeparableError as NotSeparableError
+from .runtime.errors import UndecidedError as UndecidedError
+from .solvers.certificate import Certificate as Certificate
+from .solvers.certificate import Status as Status
+from .training.max_margin import max_margin as max_margin

@@ -1,0 +1,135 @@
+"""`widemargin separable`: is there a plane between the two classes, and how wide is its margin?"""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from widemargin.data.convert import as_rows
+from widemargin.data.rows import Rows
+from widemargin.files.dataset import Dataset, read_dataset
+from widemargin.geometry.diagnosis import ScaleDiagnosis, diagnose_scale
+from widemargin.geometry.scaling import Scaling, standardize
+from widemargin.models.margin_result import MarginResult, Proof
+from widemargin.solvers.certificate import Status
+from widemargin.training.max_margin import max_margin
+
+EXIT_CODES = {True: 0, False: 1, None: 3}
+ROWS_SHOWN = 12
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.plot and Path(arguments.plot).resolve() == Path(arguments.file).resolve():
+        raise ValueError("--plot names the input file, which it would overwrite.")
+    data = read_dataset(
+        arguments.file,
+        arguments.target,
+        drop=arguments.drop,
+        decimal=arguments.decimal,
+        encoding=arguments.encoding,
+    )
+    rows, scaling = data.rows, None
+    if arguments.scale == "standard":
+        matrix, scaling = standardize(rows)
+        rows = Rows(as_rows(matrix).matrix, rows.names)
+    result = max_margin(rows, data.labels, max_time=arguments.max_time)
+    proof = result.prove(rows, data.labels) if arguments.prove else None
+    diagnosis = diagnose_scale(data.rows)
+    if arguments.json:
+        print(json.dumps(_as_json(data, result, proof, diagnosis, scaling), allow_nan=False))
+    else:
+        print("\n".join(_as_text(data, result, proof, diagnosis, scaling is not None)))
+    if arguments.plot:
+        from widemargin.plots.figure import save_figure
+        from widemargin.plots.margin import plot_margin
+
+        save_figure(plot_margin(result, rows, data.labels), arguments.plot)
+    return EXIT_CODES[result.separable]
+
+
+def _key_rows(data: Dataset, result: MarginResult) -> dict[str, list[Any]] | None:
+    """The support or the witness, with each row's line in the file."""
+    witness = result.witness
+    rows, weights = (witness.rows, witness.weights) if witness else (result.support, result.weights)
+    if rows is None or weights is None:
+        return None
+    columns = {"rows": rows, "lines": data.lines[rows], "labels": data.labels[rows]}
+    return {name: values.tolist() for name, values in (columns | {"weights": weights}).items()}
+
+
+def _as_json(
+    data: Dataset,
+    result: MarginResult,
+    proof: Proof | None,
+    diagnosis: ScaleDiagnosis,
+    scaling: Scaling | None,
+) -> dict[str, Any]:
+    plane = result.hyperplane
+    if plane and scaling:
+        plane = scaling.to_original(plane)
+    return {
+        "separable": result.separable,
+        "status": result.certificate.status,
+        "margin": result.margin,
+        "width": result.width,
+        "bounds": result.bounds,
+        "units": "standard" if scaling else "raw",
+        "shape": [len(data.rows), data.rows.n_columns],
+        "target": data.target,
+        "classes": result.classes.tolist(),
+        "hyperplane": plane and {"w": plane.w.tolist(), "b": plane.b},
+        "support": _key_rows(data, result) if result.separable else None,
+        "witness": None if result.separable else _key_rows(data, result),
+        "proof": None if proof is None else asdict(proof),
+        "scale": {kind: getattr(diagnosis, kind) for kind in ("dominant", "invisible", "constant")},
+    }
+
+
+def _as_text(
+    data: Dataset,
+    result: MarginResult,
+    proof: Proof | None,
+    diagnosis: ScaleDiagnosis,
+    is_standardised: bool,
+) -> Iterator[str]:
+    negative, positive = result.classes.tolist()
+    source = f" in column {data.target!r}" if data.target else ""
+    yield (
+        f"{len(data.rows):,} rows × {data.rows.n_columns:,} features; "
+        f"classes {negative!r} and {positive!r}{source}."
+    )
+    yield from _verdict(result, "standard deviations" if is_standardised else "raw units")
+    if proof is not None:
+        yield proof.explanation
+    if key_rows := _key_rows(data, result):
+        yield from _table(key_rows, "support" if result.separable else "witness")
+    if diagnosis.findings and not is_standardised:
+        yield ""
+        yield from diagnosis.findings
+        if diagnosis.is_distorted:
+            yield "Units change the margin but not the verdict. To even them out: --scale standard."
+
+
+def _verdict(result: MarginResult, units: str) -> Iterator[str]:
+    lower, upper = result.bounds
+    if result.separable:
+        yield f"Separable, with margin {result.margin:.6g} (width {result.width:.6g}) in {units}."
+        yield f"The widest margin lies between {lower:.12g} and {upper:.12g}."
+    elif result.separable is None:
+        yield f"Undecided: if there is a margin, it is at most {upper:.6g} in {units}."
+    else:
+        yield "Not separable: the witness rows of each class have the same weighted average."
+    if result.certificate.status in (Status.STALLED, Status.TIME_LIMIT):
+        yield f"The solve stopped short ({result.certificate.status.replace('_', ' ')})."
+
+
+def _table(key_rows: dict[str, list[Any]], kind: str) -> Iterator[str]:
+    entries = sorted(zip(*key_rows.values(), strict=True), key=lambda entry: -round(entry[-1], 9))
+    yield f"\n{len(entries):,} {kind} rows, heaviest first (rows count from 0, lines from 1):"
+    yield f"{'row':>8} {'line':>8}  {'weight':<10} class"
+    for row, line, label, weight in entries[:ROWS_SHOWN]:
+        yield f"{row:>8} {line:>8}  {weight:<10.4g} {label!r}"
+    if len(entries) > ROWS_SHOWN:
+        yield f"and {len(entries) - ROWS_SHOWN:,} more; --json lists them all."

@@ -1,0 +1,74 @@
+"""One against one: a model for each pair of classes, in the layout that LIBSVM established.
+
+Pairs run (0, 1), (0, 2), …, (1, 2), …. A pair's score is positive for its first class, except
+that with only two classes it is positive for the second.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.jit import jit
+
+
+def class_pairs(n_classes: int) -> list[tuple[int, int]]:
+    """Each pair as (positive class, negative class)."""
+    return [(1, 0)] if n_classes == 2 else list(combinations(range(n_classes), 2))
+
+
+@dataclass(frozen=True, eq=False)
+class PairwiseSupport:
+    """The support rows of all pairs, each stored once and grouped by class.
+
+    A row of class i keeps its coefficient against class j in `coefficients[j - (j > i)]`.
+    """
+
+    rows: Indices
+    counts: Indices
+    coefficients: Floats
+
+    @classmethod
+    def gather(
+        cls, codes: Indices, n_classes: int, pairs: Sequence[tuple[Indices, Floats]]
+    ) -> "PairwiseSupport":
+        """Combine each pair's support rows and signed coefficients. `codes` is each row's class."""
+        is_support = np.zeros(len(codes), dtype=bool)
+        for rows, _ in pairs:
+            is_support[rows] = True
+        support = np.flatnonzero(is_support)
+        support = support[np.argsort(codes[support], kind="stable")]
+        places = np.empty(len(codes), np.intp)
+        places[support] = np.arange(len(support))
+        coefficients = np.zeros((n_classes - 1, len(support)))
+        for (one, other), (rows, values) in zip(class_pairs(n_classes), pairs, strict=True):
+            rivals = one + other - codes[rows]
+            coefficients[rivals - (rivals > codes[rows]), places[rows]] = values
+        return cls(support, np.bincount(codes[support], minlength=n_classes), coefficients)
+
+
+def class_scores(pair_scores: Floats, n_classes: int) -> Floats:
+    """For each row and class, the pairs won, plus less than ⅓ for the scores, to break ties."""
+    if n_classes == 2:
+        return np.hstack([-pair_scores, pair_scores])
+    return _tally(np.ascontiguousarray(pair_scores), n_classes)
+
+
+@jit
+def _tally(pair_scores: Floats, n_classes: int) -> Floats:
+    totals, confidence = np.zeros((len(pair_scores), n_classes)), np.zeros(n_classes)
+    for row in range(len(pair_scores)):
+        pair = 0
+        for first in range(n_classes):
+            for second in range(first + 1, n_classes):
+                score = pair_scores[row, pair]
+                totals[row, first if score >= 0 else second] += 1
+                confidence[first] += score
+                confidence[second] -= score
+                pair += 1
+        for label in range(n_classes):
+            totals[row, label] += confidence[label] / (3 * (abs(confidence[label]) + 1))
+            confidence[label] = 0
+    return totals

@@ -1,0 +1,1 @@
+"""Figures, drawn without pyplot, so they need no display and share no state."""

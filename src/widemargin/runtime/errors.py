@@ -1,0 +1,32 @@
+"""The exceptions of this package."""
+
+from typing import Any
+
+
+class NotSeparableError(ValueError):
+    """No plane separates two of the classes.
+
+    Attributes
+    ----------
+    witness : Witness
+        Rows of the training data, with weights, whose class averages coincide.
+    classes : tuple
+        The two labels.
+    """
+
+    def __init__(self, witness: Any, classes: tuple[Any, Any]) -> None:
+        super().__init__(witness, classes)  # as args, they survive the trip from a worker process
+        self.witness, self.classes = witness, classes
+
+    def __str__(self) -> str:
+        rows = self.witness.rows.tolist()
+        shown = ", ".join(map(str, rows[:8])) + (f", … ({len(rows)} rows)" if len(rows) > 8 else "")
+        return (
+            f"Classes {self.classes[0]!r} and {self.classes[1]!r} are not separable: their convex "
+            f"hulls meet, as rows {shown} show (see this error's `witness`). Use a soft margin, "
+            "such as SVC(C=1), which lets some rows cross."
+        )
+
+
+class UndecidedError(ValueError):
+    """A hard-margin fit found neither a separating plane nor a proof that there is none."""
