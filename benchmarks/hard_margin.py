@@ -65,7 +65,9 @@ def with_daqp(X, signs):
         return np.zeros(d), 0.0
     A = signs[:, None] * np.column_stack([X.toarray() if sparse.issparse(X) else X, np.ones(n)])
     H = np.diag(np.append(np.ones(d), 0.0))
-    x, _, flag, _ = daqp.solve(H, np.zeros(d + 1), A, np.full(n, 1e30), np.ones(n), iter_limit=10**6)
+    x, _, flag, _ = daqp.solve(
+        H, np.zeros(d + 1), A, np.full(n, 1e30), np.ones(n), iter_limit=10**6
+    )
     return None if flag == -1 else (x[:-1], x[-1])
 
 

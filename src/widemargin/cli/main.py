@@ -1,4 +1,4 @@
-"""The `widemargin` command. A subcommand's module is imported only to run it, so help is instant."""
+"""The `widemargin` command. A subcommand is imported only to run it, so help is instant."""
 
 import io
 import os
@@ -20,7 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         code: int = import_module(f"widemargin.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush complains
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # or the last flush complains
         return PIPE_CLOSED
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else error, BAD_INPUT)

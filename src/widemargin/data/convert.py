@@ -52,7 +52,9 @@ def _dense(rows: Rows) -> Array:
     if _is_usable_in_place(matrix):
         return matrix
     if matrix.dtype.kind in "mM":
-        raise ValueError("X holds dates or durations. Convert them to numbers in a unit you choose.")
+        raise ValueError(
+            "X holds dates or durations. Convert them to numbers in a unit you choose."
+        )
     try:
         return np.require(matrix, np.float64, ["C", "A", "W"])
     except (TypeError, ValueError, OverflowError) as error:

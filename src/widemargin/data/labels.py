@@ -29,7 +29,7 @@ def as_labels(y: Any, n_rows: int) -> Array:
 
 def _are_present(labels: Array) -> Array:
     # NaN differs from itself, and pandas.NA answers a comparison with NA.
-    missing = {label for label in set(labels) if label is None or str(label == label) != "True"}  # noqa: PLR0124
+    missing = {label for label in set(labels) if label is None or str(label == label) != "True"}
     if not missing:
         return np.ones(len(labels), dtype=bool)
     return np.array([label not in missing for label in labels])

@@ -128,7 +128,7 @@ class Rows:
         return stored + (len(self) - np.bincount(columns, minlength=width)) * (-centre) ** power
 
     def standardised(self, centre: Floats, scale: Floats) -> Rows:
-        """A float64 copy with (x - centre)/scale in each column. Sparse rows stay so if they can."""
+        """A float64 copy holding (x - centre)/scale. Sparse rows stay sparse if centre is 0."""
         if not self.is_sparse or centre.any():
             values = np.subtract(self.dense() if self.is_sparse else self.matrix, centre)
             return Rows(np.divide(values, scale, out=values), self.names)

@@ -16,7 +16,7 @@ class _Task(NamedTuple):
     w: Floats
     b: float
     signs: Signs  # empty for plain scores, which have no error taken off
-    index: Indices  # empty for every row
+    chosen: Indices  # empty for every row
     # A score is redone in twice the precision if its error could exceed this share of its
     # distance from the level that matters: 1 for signed scores, 0 for plain ones.
     blur: float
@@ -52,7 +52,7 @@ def accurate_scores(rows: Rows, w: Floats, b: float, precision: float = 1e-10) -
 
 
 def _run(rows: Rows, task: _Task) -> Floats:
-    X, results = rows.storage, np.empty(len(task.index) or len(rows))
+    X, results = rows.storage, np.empty(len(task.chosen) or len(rows))
     thread_map(lambda part: _scan(X, task, part.start, results[part]), rows.blocks(len(results)))
     return results
 

@@ -38,14 +38,14 @@ def row_values(X: Storage, row: int) -> Floats:
     raise TypeError("row_values exists only in compiled code")
 
 
-@overload(row_length, strict=False)
+@overload(row_length, strict=False)  # type: ignore[untyped-decorator]
 def _row_length(X: Any, row: Any) -> Any:
     if isinstance(X, types.Array):
         return lambda X, row: X.shape[1]
     return lambda X, row: X.indptr[row + 1] - X.indptr[row]
 
 
-@overload(entry, strict=False)
+@overload(entry, strict=False)  # type: ignore[untyped-decorator]
 def _entry(X: Any, row: Any, position: Any) -> Any:
     if isinstance(X, types.Array):
         return lambda X, row, position: (position, np.float64(X[row, position]))
@@ -57,7 +57,7 @@ def _entry(X: Any, row: Any, position: Any) -> Any:
     return sparse_entry
 
 
-@overload(row_values, strict=False)
+@overload(row_values, strict=False)  # type: ignore[untyped-decorator]
 def _row_values(X: Any, row: Any) -> Any:
     if isinstance(X, types.Array):
         return lambda X, row: X[row]

@@ -46,7 +46,9 @@ def read_dataset(
 def _from_table(
     table: Table, target: str | None, drop: Sequence[str], decimal: str | None
 ) -> Dataset:
-    table = Table(table.cells.drop(pl.selectors.by_name(*map(table.find_column, drop))), table.lines)
+    table = Table(
+        table.cells.drop(pl.selectors.by_name(*map(table.find_column, drop))), table.lines
+    )
     if table.cells.width < 2:
         raise ValueError(
             "The table needs a column of labels and at least one of numbers, "

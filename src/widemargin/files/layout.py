@@ -11,7 +11,9 @@ SEPARATORS = "\t;|, "  # on a tie the earlier wins, since commas and spaces also
 RECORDS_SAMPLED = 200
 MAX_COLUMNS = 100_000
 
-_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,\s']*([eE][-+]?\d+)?|[-+]?(nan|inf(inity)?)", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"[-+−]?[.,]?\d[\d.,\s']*([eE][-+]?\d+)?|[-+]?(nan|inf(inity)?)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)

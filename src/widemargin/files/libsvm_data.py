@@ -11,7 +11,9 @@ from scipy import sparse
 from widemargin.runtime.arrays import Array, Floats, Indices
 
 MAX_INDEX = 1 << 26  # a plane in this many columns takes 512 MB
-_OPENING = re.compile(r"^[ \t]*([-+]?[\d.eE+-]+|nan|inf)[ \t]+(qid|\d+):[^\s,;]+(\s|$)", re.MULTILINE)
+_OPENING = re.compile(
+    r"^[ \t]*([-+]?[\d.eE+-]+|nan|inf)[ \t]+(qid|\d+):[^\s,;]+(\s|$)", re.MULTILINE
+)
 
 
 @dataclass(frozen=True, eq=False)

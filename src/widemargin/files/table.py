@@ -55,7 +55,9 @@ def read_table(text: str) -> Table:
 
 
 def _split(text: str, layout: Layout) -> pl.DataFrame:
-    body = text.split("\n", layout.lines_before)[-1] if text.count("\n") >= layout.lines_before else ""
+    body = (
+        text.split("\n", layout.lines_before)[-1] if text.count("\n") >= layout.lines_before else ""
+    )
     if layout.separator == " ":
         padded = pl.Series([body]).str.replace_all(r"(?m)^ +| +$", "")
         body = padded.str.replace_all(" +", " ").item()

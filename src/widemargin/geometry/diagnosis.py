@@ -97,7 +97,7 @@ def diagnose_scale(X: Any) -> ScaleDiagnosis:
     return ScaleDiagnosis(
         columns=columns,
         shares=shares,
-        dominant=named(_dominant(shares, np.count_nonzero(varies))),
+        dominant=named(_dominant(shares, int(varies.sum()))),
         invisible=named(np.flatnonzero(varies & (relative < INVISIBLE_RATIO))),
         constant=named(np.flatnonzero(~varies)),
     )

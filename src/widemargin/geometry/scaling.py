@@ -41,7 +41,7 @@ class Scaling:
                 f"The plane has {len(plane.w)} dimensions, but the scaling has {len(self.scale)}."
             )
         w = plane.w / self.scale
-        return Hyperplane(w, plane.b - w @ self.centre)
+        return Hyperplane(w, plane.b - float(w @ self.centre))
 
     def _rows(self, X: Any) -> Rows:
         rows = as_rows(X)

@@ -100,7 +100,9 @@ def _draw_rows(axes: Axes, view: _View, signs: Array, classes: Array) -> None:
     size = 28 if len(signs) < 300 else 12
     for sign, label, colour, marker in zip((-1, 1), classes, (BLUE, ORANGE), "o^", strict=True):
         points, name = view.points[signs == sign].T, f"class {literal(label)}"
-        axes.scatter(*points, s=size, c=colour, marker=marker, alpha=0.7, lw=0, label=name)
+        axes.scatter(
+            points[0], points[1], s=size, c=colour, marker=marker, alpha=0.7, lw=0, label=name
+        )
     axes.set(xlabel=view.axis_names[0], ylabel=view.axis_names[1])
     axes.margins(0.07)
 
@@ -110,7 +112,16 @@ def _draw_margin(axes: Axes, view: _View, is_support: Array, margin: float) -> N
     support = view.points[is_support]
     feet = view.plane.project(support)
     _ring(axes, support, "support row")
-    axes.scatter(*feet.T, s=14, c=INK, marker="x", lw=0.8, alpha=_ink(feet), label="its projection")
+    axes.scatter(
+        feet[:, 0],
+        feet[:, 1],
+        s=14,
+        c=INK,
+        marker="x",
+        lw=0.8,
+        alpha=_ink(feet),
+        label="its projection",
+    )
     axes.plot(*np.stack([support, feet]).transpose(2, 0, 1), c=INK, lw=0.6, alpha=_ink(feet))
     # Right angles look right only on equal axes, but very unequal columns would leave a sliver.
     width, height = np.ptp(view.points, axis=0)
@@ -131,11 +142,20 @@ def _draw_witness(axes: Axes, points: Floats, positive_weights: Floats | None) -
         shared = positive_weights @ points
         for point in points:
             axes.plot(*np.column_stack([point, shared]), c=GREY, lw=0.6, zorder=0)
-        axes.scatter(*shared, s=160, c=INK, marker="*", label="a point of both hulls")
+        axes.scatter(shared[0], shared[1], s=160, c=INK, marker="*", label="a point of both hulls")
 
 
 def _ring(axes: Axes, points: Floats, label: str) -> None:
-    axes.scatter(*points.T, s=90, facecolors="none", edgecolors=INK, lw=0.8, alpha=_ink(points), label=label)
+    axes.scatter(
+        points[:, 0],
+        points[:, 1],
+        s=90,
+        facecolors="none",
+        edgecolors=INK,
+        lw=0.8,
+        alpha=_ink(points),
+        label=label,
+    )
 
 
 def _ink(points: Floats) -> float:

@@ -10,7 +10,7 @@ from widemargin.runtime.jit import jit
 EPSILON = 2.0**-52  # twice the unit roundoff, which leaves error bounds room for their own rounding
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _fused_multiply_add(_context: Any, _a: Any, _b: Any, _c: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.fma(*arguments)
@@ -25,5 +25,5 @@ def add_product(total: float, lost: float, a: float, b: float) -> tuple[float, f
     new_total = total + product
     absorbed = new_total - total
     lost_in_sum = (total - (new_total - absorbed)) + (product - absorbed)
-    lost_in_product: float = _fused_multiply_add(a, b, -product)  # type: ignore[call-arg]
+    lost_in_product: float = _fused_multiply_add(a, b, -product)
     return new_total, lost + (lost_in_sum + lost_in_product)

@@ -22,7 +22,9 @@ def separate_pairs(
     for positive, negative in class_pairs(len(classes)):
         index = np.flatnonzero((codes == positive) | (codes == negative))
         signs = np.where(codes[index] == positive, np.int8(1), np.int8(-1))
-        problem = Problem(rows if len(index) == len(rows) else rows.take(index), signs, fit_intercept)
+        problem = Problem(
+            rows if len(index) == len(rows) else rows.take(index), signs, fit_intercept
+        )
         result = solve_for_result(problem, classes[[negative, positive]], deadline)
         first, second = classes[sorted([negative, positive])].tolist()
         if result.witness is not None:
@@ -40,6 +42,6 @@ def separate_pairs(
 
 def _separates(result: MarginResult, problem: Problem) -> bool:
     """A margin finer than the spacing of floats can be real, yet lost when the plane is rounded."""
-    assert result.hyperplane is not None
+    assert result.hyperplane is not None and result.support is not None
     support = problem.rows.take(result.support)
     return result.hyperplane.margin(support, problem.signs[result.support]) > 0

@@ -64,7 +64,7 @@ def solve_for_result(problem: Problem, classes: Array, deadline: Deadline) -> Ma
     return replace(
         undecided,
         separable=True,
-        margin=min(max(1 / plane.norm, lower), upper) if is_optimal else lower,
+        margin=solution.margin if is_optimal else lower,
         hyperplane=plane,
         support=found.support,
         weights=found.weights,

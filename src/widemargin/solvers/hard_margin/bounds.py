@@ -22,8 +22,12 @@ class Bounds(NamedTuple):
     upper: float
 
 
-def bounds_of(problem: Problem, candidate: Candidate, lowest_score: float) -> Bounds:
-    """`lowest_score` is a floor on y(w·x + b) over all the rows."""
+def measure(problem: Problem, candidate: Candidate, lowest_score: float) -> tuple[float, Bounds]:
+    """Half the distance between the candidate's two points, and the bounds.
+
+    `lowest_score` is a floor on y(w·x + b) over all the rows. Near the optimum the distance is the
+    best estimate of the margin, since an error in the weights enters it only squared.
+    """
     slack = 1 + (problem.rows.n_columns + 4) * EPSILON  # the rounding of a norm
     lower = 0.0
     if candidate.w is not None and lowest_score > 0:
@@ -31,7 +35,8 @@ def bounds_of(problem: Problem, candidate: Candidate, lowest_score: float) -> Bo
     weights = _summing_exactly(candidate.weights, problem.groups(candidate.support))
     rows, columns = problem.rows.take(candidate.support).compact()
     v = _ceiling_of_sum(rows.storage, weights * problem.signs[candidate.support], len(columns))
-    return Bounds(lower, blas.dnrm2(v) * slack / problem.n_groups)
+    distance = blas.dnrm2(v) / problem.n_groups
+    return distance, Bounds(lower, distance * slack)
 
 
 def _summing_exactly(weights: Floats, groups: Indices) -> Floats:

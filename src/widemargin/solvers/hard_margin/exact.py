@@ -151,7 +151,7 @@ def _descend(
 
 
 def _shortest_in_span(problem: Problem, support: Indices, allowance: Allowance) -> ExactFace:
-    """Solve ZZᵀλ = Eᵀ·levels and Eλ = 1, where E marks the groups. Weights may come out negative."""
+    """Solve ZZᵀλ = Eᵀ·levels and Eλ = 1, where E marks the groups. Weights may be negative."""
     rows, columns = problem.rows.take(support).compact()
     size, n_groups = len(support), problem.n_groups
     allowance.spend(size * len(columns) / ENTRIES_PER_UNIT)

@@ -156,4 +156,7 @@ def _close_gap(values: Floats) -> None:
 @jit_vectorised
 def _rotate(upper: Floats, lower: Floats, cosine: float, sine: float) -> None:
     for i in range(len(upper)):
-        upper[i], lower[i] = cosine * upper[i] + sine * lower[i], cosine * lower[i] - sine * upper[i]
+        upper[i], lower[i] = (
+            cosine * upper[i] + sine * lower[i],
+            cosine * lower[i] - sine * upper[i],
+        )

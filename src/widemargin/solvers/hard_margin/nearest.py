@@ -33,7 +33,9 @@ def nearest_in_pool(
         allowance -= burst
     weights = np.zeros(len(index))
     weights[face.members[: face.size[0]]] = face.weights[: face.size[0]]
-    return pool.candidate(normalised(weights, pool.points.groups), None if outcome == TOUCHING else v)
+    return pool.candidate(
+        normalised(weights, pool.points.groups), None if outcome == TOUCHING else v
+    )
 
 
 def _first_face(pool: Pool, *, is_rough: bool) -> tuple[Face, Floats]:

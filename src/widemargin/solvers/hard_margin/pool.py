@@ -55,7 +55,7 @@ class Pool:
 
     def levels(self, weights: Floats, v: Floats) -> Floats:
         """The weighted mean of zᵢ·v in each group."""
-        return np.bincount(self.points.groups, weights * self.rows.times(v))
+        return np.asarray(np.bincount(self.points.groups, weights * self.rows.times(v)), np.float64)
 
     def candidate(self, weights: Floats, v: Floats | None, *, is_rough: bool = False) -> Candidate:
         """Normalised weights on the points and their v, in the data's own rows and units."""

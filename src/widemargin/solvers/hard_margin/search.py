@@ -14,14 +14,14 @@ from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.deadline import Deadline
 from widemargin.solvers.hard_margin.nearest import MAX_ACTIVE, nearest_in_pool
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
-from widemargin.solvers.hard_margin.sweeps import sweep_pool
+from widemargin.solvers.hard_margin.sweeps import DIFFUSE, sweep_pool
 
-PROBE_ROWS = 128  # if half of such a sample is support, coordinate descent goes first
+PROBE_ROWS = 96  # if half of such a sample is support, coordinate descent goes first
 MIN_NEW_ROWS = 320  # added to the pool after a pass: more saves passes, but slows each pivot
 NEW_PER_SUPPORT = 2
-ROUGH_ROUNDS = 5  # of coordinate descent, after which its gains fall below Wolfe's
+ROUGH_ROUNDS = 6  # of coordinate descent, after which its gains fall below Wolfe's
 ROUGH_ROWS_PER_COLUMN = 4  # in its first pool
-DIFFUSE = 2.5  # weighted rows per column at which the classes overlap, or all but do
+CACHED_ENTRIES = 1 << 20  # sweeps over this many stay in the cache, so they need no pool
 TIER_RATIO = 32  # each tier holds this many times fewer rows than the one above
 TOLERANCE = 1e-11  # how far inside the margin, relative to it, a row may lie unchallenged
 MAX_PASSES = 200  # over one tier; only rounding could call for so many
@@ -85,10 +85,13 @@ class _Tier:
     def _guess(self) -> Candidate:
         """A rough candidate from coordinate descent, on a pool that follows the plane."""
         columns = self.problem.rows.n_columns
-        pool = self._sample(min(len(self), ROUGH_ROWS_PER_COLUMN * columns))
-        if len(pool) == len(self):
-            guess = sweep_pool(self.problem, pool, None, 2, self.deadline)
+        size = ROUGH_ROWS_PER_COLUMN * columns
+        if len(self) <= size or (len(self) <= 4 * size and len(self) * columns <= CACHED_ENTRIES):
+            pool = self._sample(len(self))
+            bursts = min(ROUGH_ROUNDS, 1 + len(self) // columns)
+            guess = sweep_pool(self.problem, pool, None, bursts, self.deadline)
         else:
+            pool = self._sample(size)
             guess = sweep_pool(self.problem, pool, None, 1, self.deadline)
             for _ in range(ROUGH_ROUNDS):
                 if guess.w is None or len(guess.support) > DIFFUSE * columns:

@@ -8,7 +8,7 @@ from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.rounding import EPSILON
 from widemargin.solvers.certificate import Status
-from widemargin.solvers.hard_margin.bounds import Bounds, bounds_of
+from widemargin.solvers.hard_margin.bounds import Bounds, measure
 from widemargin.solvers.hard_margin.overlap import contradiction, encloses_origin
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
 from widemargin.solvers.hard_margin.search import search
@@ -24,6 +24,7 @@ VERDICT_ALLOWANCE, SHARPENING_ALLOWANCE = 20.0, 2.0
 @dataclass(frozen=True)
 class Solution:
     candidate: Candidate
+    margin: float  # the best estimate
     bounds: Bounds
     status: Status
 
@@ -37,26 +38,29 @@ def solve_hard_margin(problem: Problem, deadline: Deadline) -> Solution:
 
 
 def _solve_in_floats(problem: Problem, deadline: Deadline) -> Solution:
-    candidate = None
+    start = None
     if problem.rows.n_entries <= CONTRADICTION_LIMIT and (pair := contradiction(problem)):
         problem.rows.require_finite()
         return _overlapping(pair)
     # A second search starts from rows centred on the first one's answer, where rounding is least.
     for _ in range(2):
-        candidate, lowest_score = search(problem, deadline, candidate)
+        candidate, lowest_score = search(problem, deadline, start)
         if candidate.w is None:
             problem.rows.require_finite()  # the search may have ended before it saw every row
             if encloses_origin(problem, candidate):
                 return _overlapping(candidate)
-        bounds = bounds_of(problem, candidate, lowest_score)
+        margin, bounds = measure(problem, candidate, lowest_score)
         if bounds.lower > (1 - TIGHT) * bounds.upper:
-            return Solution(candidate, bounds, Status.OPTIMAL)
-    return Solution(candidate, bounds, Status.STALLED)
+            return Solution(candidate, margin, bounds, Status.OPTIMAL)
+        start = candidate
+    return Solution(candidate, margin, bounds, Status.STALLED)
 
 
 def _solve_exactly(problem: Problem, best: Solution, deadline: Deadline) -> Solution:
     """Finish what floating point began, or return the best known if that is out of reach."""
-    from widemargin.solvers.hard_margin import exact  # FLINT takes longer to import than most solves
+    from widemargin.solvers.hard_margin import (
+        exact,
+    )  # FLINT takes longer to import than most solves
 
     is_undecided = best.bounds.lower == 0
     units = VERDICT_ALLOWANCE if is_undecided else SHARPENING_ALLOWANCE
@@ -72,7 +76,7 @@ def _solve_exactly(problem: Problem, best: Solution, deadline: Deadline) -> Solu
         if face.plane is None:
             return _overlapping(face.rounded(problem))
         bounds = Bounds(face.margin * (1 - 4 * EPSILON), face.margin * (1 + 4 * EPSILON))
-        return Solution(face.rounded(problem), bounds, Status.OPTIMAL)
+        return Solution(face.rounded(problem), face.margin, bounds, Status.OPTIMAL)
     except (exact.OutOfReach, OverflowError):
         return replace(best, status=Status.TIME_LIMIT if deadline.passed else Status.STALLED)
 
@@ -80,8 +84,8 @@ def _solve_exactly(problem: Problem, best: Solution, deadline: Deadline) -> Solu
 def _with_plane(problem: Problem, solution: Solution, w: Floats, b: float) -> Solution:
     candidate = replace(solution.candidate, w=w, b=b)
     lowest_score = float(score_floors(problem.rows, problem.signs, w, b).min())
-    return Solution(candidate, bounds_of(problem, candidate, lowest_score), solution.status)
+    return Solution(candidate, *measure(problem, candidate, lowest_score), solution.status)
 
 
 def _overlapping(witness: Candidate) -> Solution:
-    return Solution(witness, Bounds(0.0, 0.0), Status.INFEASIBLE)
+    return Solution(witness, 0.0, Bounds(0.0, 0.0), Status.INFEASIBLE)

@@ -21,6 +21,7 @@ OVERSHOOT = 1.6  # over-relaxation; it empties the weights of non-support points
 SETTLED = 1e-12  # the violation at which no factorisation is needed
 # How many of a factorisation's multiplications fit in the time that a sweep spends on one entry.
 BLAS_ADVANTAGE = 20
+DIFFUSE = 2.5  # weighted rows per column at which the classes overlap, or all but do
 MAX_BURSTS = 1000
 
 
@@ -36,7 +37,9 @@ def sweep_pool(
     shuffle = np.random.default_rng(0).permutation
     for done in range(1, MAX_BURSTS):
         violation = _sweep(pool.points, shuffle(len(index)), lift, alphas, w, intercept)
-        active = min(np.count_nonzero(alphas), pool.rows.n_columns)
+        active = np.count_nonzero(alphas)
+        if active > DIFFUSE * pool.rows.n_columns:
+            break
         factor_in_bursts = active**2 / 3 / (BLAS_ADVANTAGE * SWEEPS * row_entries)
         if violation < SETTLED or done >= max(bursts, factor_in_bursts) or deadline.passed:
             break
@@ -84,4 +87,4 @@ def _sweep(
                 kept += 1
         count = kept
         intercept[0] += intercept[1]
-    return worst
+    return float(worst)

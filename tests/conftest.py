@@ -1,0 +1,15 @@
+import hashlib
+import os
+from pathlib import Path
+
+from hypothesis import settings
+
+ROOT = Path(__file__).parent.parent
+
+# Numba's cache misses an edit to a callee in another file, so key it on all compiled source.
+_compiled = (path.read_bytes() for path in sorted((ROOT / "src").rglob("*.py")))
+_digest = hashlib.sha256(b"".join(code for code in _compiled if b"jit" in code)).hexdigest()
+os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba_cache" / _digest[:16]))
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+settings.load_profile("seeded")

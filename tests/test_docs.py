@@ -1,0 +1,65 @@
+"""The examples in the manual and the docstrings run, and print what they show."""
+
+import doctest
+import importlib
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from widemargin.cli.main import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = [
+    ".".join(path.relative_to(ROOT / "src").with_suffix("").parts)
+    for path in sorted((ROOT / "src").rglob("*.py"))
+    if ">>>" in path.read_text()
+]
+FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+def pages_with(language):
+    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+
+
+@pytest.mark.parametrize("page", pages_with("pycon"))
+def test_python_examples(page):
+    test = doctest.DocTestParser().get_doctest(
+        "\n".join(blocks(page, "pycon")), {}, page.name, "", 0
+    )
+    assert doctest.DocTestRunner(optionflags=FLAGS).run(test).failed == 0
+
+
+@pytest.mark.parametrize("page", pages_with("console"))
+def test_command_examples(page, capsys):
+    for example in "".join(blocks(page, "console")).split("$ widemargin ")[1:]:
+        command, _, shown = example.partition("\n")
+        main(shlex.split(command))
+        printed = "".join(capsys.readouterr())
+        assert doctest.OutputChecker().check_output(shown, printed, FLAGS), printed
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_docstring_examples(module):
+    assert doctest.testmod(importlib.import_module(module), optionflags=FLAGS).failed == 0
+
+
+def test_the_demo(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["demo", "out.png"])
+    runpy.run_path(ROOT / "examples" / "breast_cancer.py")
+    assert "margin 4.137136843e-05" in capsys.readouterr().out
+    assert Path("out.png").stat().st_size > 10_000
