@@ -55,6 +55,10 @@ def test_raw_units_come_with_the_scale_finding(run):
     assert "Invisible: column 'year'" in run(BANK)[1]
 
 
+def test_standardising_cannot_part_hulls_that_touch(run):
+    assert run("x,y,c\n0,0,a\n12,9,a\n4,3,b\n7,0,b", "--scale", "standard")[0] == 1
+
+
 def test_the_standardised_plane_is_given_in_the_units_of_the_file(run):
     report = json.loads(run(BANK, "--scale", "standard", "--json")[1])
     plane = report["hyperplane"]

@@ -55,6 +55,7 @@ def test_a_plane_is_a_value():
         (lambda: Hyperplane([1], np.inf), "intercept"),
         (lambda: PLANE.distance([1, 2, 3]), "2 dimensions, but the points have 3"),
         (lambda: PLANE.project([[1, 2], [np.inf, 0]]), "infinity in row 1, column 0"),
+        (lambda: standardize(ACCOUNTS)[1].transform(ACCOUNTS.iloc[:, ::-1]), "same order"),
         (lambda: standardize([[1, 2], [3, np.nan]]), "NaN in row 1, column 1"),
     ],
 )
@@ -68,6 +69,11 @@ def test_standardising_evens_out_the_bank_accounts():
     Z, scaling = standardize(ACCOUNTS)
     assert_allclose(pdist(Z)[:2], [2.121299, 2.121320], atol=1e-6)
     assert_allclose(scaling.inverse_transform(Z), ACCOUNTS)
+
+
+@pytest.mark.parametrize("factor", [1e-200, 1e200])
+def test_extreme_units_standardise_alike(factor):
+    assert_allclose(standardize(ACCOUNTS * factor)[0], standardize(ACCOUNTS)[0])
 
 
 def test_the_year_is_invisible():

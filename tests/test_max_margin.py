@@ -194,6 +194,7 @@ def test_a_proof_fails_on_other_data():
     X, y = planted(50, 3)
     flipped = y ^ (np.arange(50) % 5 == 0)
     assert "not on its side" in str(max_margin(X, y).prove(X, flipped))
+    assert not max_margin(X, y).prove(X, ~y)
     assert not max_margin(X, flipped).prove(X, y)
     assert not max_margin(X, y).prove(X[:, :2], y)
 
@@ -207,6 +208,7 @@ def test_a_proof_fails_on_other_data():
         (pd.DataFrame({"age": [1, "old"]}), [0, 1], "row 1, column 'age' is 'old'"),
         ([[0], [1]], [0, np.nan], "y contains NaN in row 1"),
         ([[0], [1], [2]], pd.array(["a", None, "b"]), "y contains .* in row 1"),
+        ([[0], [1]], ["a", np.nan], "y contains NaN in row 1"),
         ([[0], [1]], ["a", "a"], "only one class, 'a'"),
         ([[0], [1], [2]], [1, 2, 3], "there are 3: 1, 2, 3"),
         ([[0], [1]], [0, 1, 1], "2 rows but y has 3"),

@@ -25,6 +25,10 @@ SPELLINGS = {
     "blank rows": CLEAN.replace("\n", "\n\n,,\n"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "minus sign": CLEAN.replace("-", "−"),
+    "R's row labels": 'size mass kind\n"1" 1.5 1200.5 a\n"2" -2 30 b\n"3" .25 4 a\n"4" 7 8 b',
+    "header as a comment": "# " + CLEAN.replace(",", " "),
+    "remark": "# by hand, v1, 2020\nExported, 2024-01-02\n" + CLEAN,
+    "years as names": CLEAN.replace("size,mass", "2019,2020"),
     "no header": CLEAN.partition("\n")[2],
     "pandas' row labels": "".join(f"{i or ''},{row}\n" for i, row in enumerate(CLEAN.split())),
 }
@@ -44,6 +48,20 @@ def test_each_spelling_gives_the_clean_result(read, spelling):
     data = read(SPELLINGS[spelling])
     assert data.rows.dense().tolist() == VALUES
     assert data.labels.tolist() == ["a", "b", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "n_rows"),
+    [
+        ("True,False,a\nTrue,False,b\nFalse,True,a", {}, 3),
+        ("0,1,0\n5.0,5.0,0\n0.5,1.5,1", {}, 2),
+        ("0,1,0\n1,1,0\n0,0,1", {}, 3),
+        (",0,1\n0,5.0,0.0\n1,2.0,1.0", {}, 2),
+        ("7,8\n1,0\n0,1", {"header": True}, 2),
+    ],
+)
+def test_a_first_row_of_numbers(read, content, options, n_rows):
+    assert len(read(content, **options).rows) == n_rows
 
 
 def test_rows_keep_their_lines(read):
@@ -78,6 +96,10 @@ def test_libsvm(read):
         ("x,y\n1,a\n2,b\n3,b,c\n", "Line 4 has more cells"),
         ("x,x,y\n1,2,a\n", "More than one column is named 'x'"),
         ("x;y\n1,234;a\n5;b\n", "Line 2, column 'x'.*--decimal"),
+        ("x;y;z\n1.234;5;a\n2.500;6,5;b\n", "Line 3, column 'y'.*--decimal"),
+        ("x,y\n1,1\n2,NaN\n3,1\n", "Line 3, column 'y': the label is missing"),
+        ("1,None,a\n1,1,b\n2,2,a\n", "Line 1, column '2': the value is missing"),
+        ("1,1O,0\n1,1,1\n2,2,0\n", "Line 1, column '2': '1O'"),
         ("1 1:1\n0 1:nan\n", "Line 2: '1:nan' has no finite"),
         ("1 1:1\n0 2\n", "Line 2: '2' "),
         ("1 1:1\nyes 1:2\n", "Line 2: the label 'yes'"),

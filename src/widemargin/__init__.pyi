@@ -1,3 +1,11 @@
+from .descent.curvature import stable_steps as stable_steps
+from .descent.descend import descend as descend
+from .descent.margin import MarginDescent as MarginDescent
+from .descent.margin import margin_descent as margin_descent
+from .descent.result import Descent as Descent
+from .descent.step_map import StepMap as StepMap
+from .descent.step_map import step_map as step_map
+from .descent.verdicts import Verdict as Verdict
 from .estimators.hard_margin import HardMarginSVC as HardMarginSVC
 from .geometry.diagnosis import ScaleDiagnosis as ScaleDiagnosis
 from .geometry.diagnosis import diagnose_scale as diagnose_scale
@@ -7,6 +15,9 @@ from .geometry.scaling import standardize as standardize
 from .models.margin_result import MarginResult as MarginResult
 from .models.margin_result import Proof as Proof
 from .models.margin_result import Witness as Witness
+from .plots.descent import plot_descent as plot_descent
+from .plots.descent import plot_margin_descent as plot_margin_descent
+from .plots.descent import plot_step_map as plot_step_map
 from .plots.margin import plot_margin as plot_margin
 from .runtime.errors import NotSeparableError as NotSeparableError
 from .runtime.errors import UndecidedError as UndecidedError

@@ -1,11 +1,12 @@
 """Every subcommand's options."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from importlib.metadata import version
+from typing import Any
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="widemargin", description="Maximum-margin learning.")
+    parser = _Parser(prog="widemargin", description="Maximum-margin learning.")
     parser.add_argument("--version", action="version", version=version("widemargin"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     _add_separable(
@@ -16,7 +17,21 @@ def build_parser() -> ArgumentParser:
             epilog="Exit codes: 0 separable, 1 not separable, 2 bad input, 3 undecided.",
         )
     )
+    _add_descend(
+        commands.add_parser(
+            "descend",
+            help="run gradient descent on a formula, and explain what happened",
+            description="Run gradient descent on a formula, and explain what happened.",
+        )
+    )
     return parser
+
+
+class _Parser(ArgumentParser):
+    def _parse_optional(self, word: str) -> Any:
+        """Take -x**2, -1e-3 and -1,2 for values, which argparse would take for options."""
+        is_value = not word.startswith("--") and word != "-h"
+        return None if is_value else super()._parse_optional(word)
 
 
 def _add_separable(parser: ArgumentParser) -> None:
@@ -32,8 +47,30 @@ def _add_separable(parser: ArgumentParser) -> None:
     )
     add("--prove", action="store_true", help="confirm the verdict in exact arithmetic")
     add("--max-time", metavar="SECONDS", type=float, help="stop the solve after about this long")
+    add("--header", action=BooleanOptionalAction, help="is there a header? (default: detected)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--encoding", metavar="NAME", help="the file's encoding (default: detected)")
+    _add_output(parser)
+
+
+def _add_descend(parser: ArgumentParser) -> None:
+    def numbers(text: str) -> list[float]:
+        return [float(part) for part in text.replace(",", " ").split()]
+
+    add = parser.add_argument
+    add("formula", metavar="FORMULA", help='the function to minimise, such as "x^2 + 5*y^2"')
+    add(
+        "--start",
+        metavar="X",
+        type=numbers,
+        nargs="+",
+        required=True,
+        help="a number for each variable, in alphabetical order",
+    )
+    add("--step", metavar="SIZE", type=float, help="the step size (default: found as it goes)")
+    add("--steps", metavar="N", type=int, help="take exactly N steps (default: until converged)")
+    add("--rule", choices=["gradient", "sign", "momentum", "nesterov", "adaptive"])
+    add("--momentum", metavar="BETA", type=float, default=0.9, help="default: %(default)s")
     _add_output(parser)
 
 

@@ -29,13 +29,17 @@ def run(arguments: Namespace) -> int:
         drop=arguments.drop,
         decimal=arguments.decimal,
         encoding=arguments.encoding,
+        header=arguments.header,
     )
+    result = max_margin(data.rows, data.labels, max_time=arguments.max_time)
+    proof = result.prove(data.rows, data.labels) if arguments.prove else None
     rows, scaling = data.rows, None
-    if arguments.scale == "standard":
-        matrix, scaling = standardize(rows)
-        rows = Rows(as_rows(matrix).matrix, rows.names)
-    result = max_margin(rows, data.labels, max_time=arguments.max_time)
-    proof = result.prove(rows, data.labels) if arguments.prove else None
+    # Standardising rounds, which can part hulls that just touch. So the raw rows give the verdict.
+    if arguments.scale == "standard" and result.separable:
+        matrix, standard = standardize(rows)
+        scaled = max_margin(matrix, data.labels, max_time=arguments.max_time)
+        if scaled.separable:
+            result, rows, scaling = scaled, Rows(as_rows(matrix).matrix, rows.names), standard
     diagnosis = diagnose_scale(data.rows)
     if arguments.json:
         print(json.dumps(_as_json(data, result, proof, diagnosis, scaling), allow_nan=False))
@@ -108,7 +112,7 @@ def _as_text(
     if diagnosis.findings and not is_standardised:
         yield ""
         yield from diagnosis.findings
-        if diagnosis.is_distorted:
+        if diagnosis.is_distorted and result.separable:
             yield "Units change the margin but not the verdict. To even them out: --scale standard."
 
 

@@ -17,6 +17,8 @@ def as_rows(X: Any) -> Rows:
     """Wrap an array, nested list, sparse matrix or data frame. NaN is not looked for here."""
     if isinstance(X, Rows):
         return X
+    if np.ma.isMaskedArray(X):
+        X = np.where(X.mask, np.nan, X.data)
     names = tuple(map(str, X.columns)) if hasattr(X, "columns") else None
     try:
         matrix = X if sparse.issparse(X) else np.asarray(X)

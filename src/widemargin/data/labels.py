@@ -12,6 +12,8 @@ CLASSES_SHOWN = 6  # in an error message
 def as_labels(y: Any, n_rows: int) -> Array:
     """One label for each row, none of them missing."""
     labels = np.asarray(y)
+    if labels.dtype.kind == "U" and not isinstance(y, np.ndarray) and (labels == "nan").any():
+        labels = np.array(y, dtype=object)  # among strings, NumPy has spelled a NaN as "nan"
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,22 +110,44 @@ class Rows:
         is_full = np.bincount(self.matrix.indices, minlength=self.n_columns) == len(self)
         return np.where(is_full, centre, 0.0)
 
+    def shifted(self, centre: Floats) -> Rows:
+        """A float64 copy with a `shiftable` centre subtracted from every row."""
+        if not self.is_sparse:
+            return Rows(np.subtract(self.matrix, centre, order="C"), self.names)
+        matrix = self.matrix.astype(np.float64, copy=True)
+        matrix.data -= centre[matrix.indices]
+        return Rows(matrix, self.names)
+
+    def squared_norms(self) -> Floats:
+        if self.is_sparse:
+            return np.asarray(self.matrix.power(2).sum(axis=1))
+        return np.asarray(np.einsum("ij,ij->i", self.matrix, self.matrix))
+
     def column_moments(self) -> tuple[Floats, Floats]:
         """Each column's mean and population deviation. A constant column's are exact."""
-        origin = self.take(slice(0, 1)).dense()[0]
-        mean = origin + sum(part._deviation_sums(origin, 1) for part in self.parts()) / len(self)
-        if not np.isfinite(mean).all():
+        sample = self.take(slice(0, None, 1 + len(self) // 16))
+        origin = sample.take(slice(0, 1)).dense()[0]
+        # Deviations are squared in units of the column's size, or extreme ones would overflow.
+        size = sample._deviation_sums(np.zeros_like(origin), np.abs)
+        unit = np.ldexp(1.0, np.frexp(size)[1])
+        with np.errstate(invalid="ignore"):
+            offset = sum(part._deviation_sums(origin, np.asarray) for part in self.parts())
+        if not np.isfinite(mean := origin + offset / len(self)).all():
             self.require_finite()
-        squares = sum(part._deviation_sums(mean, 2) for part in self.parts())
-        return mean, np.sqrt(squares / len(self))
+        squares = sum(part._deviation_sums(mean, np.square, unit) for part in self.parts())
+        return mean, np.sqrt(squares / len(self)) * unit
 
-    def _deviation_sums(self, centre: Floats, power: int) -> Floats:
-        """Σ(x - centre)ᵖ down each column."""
+    def _deviation_sums(
+        self, centre: Floats, function: Callable[[Floats], Floats], unit: Floats | None = None
+    ) -> Floats:
+        """Σ function((x - centre)/unit) down each column."""
+        unit = np.ones_like(centre) if unit is None else unit
         if not self.is_sparse:
-            return np.asarray(((self.matrix - centre) ** power).sum(axis=0))
+            return np.asarray(function((self.matrix - centre) * (1 / unit)).sum(axis=0))
         columns, width = self.matrix.indices, self.n_columns
-        stored = np.bincount(columns, (self.matrix.data - centre[columns]) ** power, width)
-        return stored + (len(self) - np.bincount(columns, minlength=width)) * (-centre) ** power
+        stored = function((self.matrix.data - centre[columns]) / unit[columns])
+        n_zeros = len(self) - np.bincount(columns, minlength=width)
+        return np.bincount(columns, stored, width) + n_zeros * function(-centre / unit)
 
     def standardised(self, centre: Floats, scale: Floats) -> Rows:
         """A float64 copy holding (x - centre)/scale. Sparse rows stay sparse if centre is 0."""

@@ -41,7 +41,7 @@ class HardMarginSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         pairs = []
         for result in results:
             signs = np.where(labels[result.support] == result.classes[1], 1, -1)
-            scale = result.hyperplane.norm**2 / result.weights.sum()
+            scale = result.hyperplane.norm * result.hyperplane.norm / result.weights.sum()
             pairs.append((result.support, signs * result.weights * scale))
         support = PairwiseSupport.gather(codes, len(classes), pairs)
         self.classes_ = classes

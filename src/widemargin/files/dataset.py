@@ -31,11 +31,12 @@ def read_dataset(
     drop: Sequence[str] = (),
     decimal: str | None = None,
     encoding: str | None = None,
+    header: bool | None = None,
 ) -> Dataset:
     """Read a table, whose target is by default its last column, or a LIBSVM file."""
     text = decode(read_bytes(path), encoding)
     if not looks_like_libsvm(text):
-        return _from_table(read_table(text), target, drop, decimal)
+        return _from_table(read_table(text, header), target, drop, decimal)
     if target or drop:
         raise ValueError("A LIBSVM file has no named columns, so --target and --drop do not apply.")
     data = parse_libsvm(text)
@@ -84,11 +85,10 @@ def _require_finite(table: Table, numbers: pl.Series, target: str) -> None:
 def _labels(table: Table, numbers: pl.Series) -> Array:
     """Numbers if every label is one, so that 1 and 1.0 are the same class; otherwise text."""
     cells = table.cells[numbers.name].str.normalize("NFC")
-    blank = is_missing(cells)
-    # "none" or "-" may be a class of its own, if that leaves two classes.
-    if cells.has_nulls() or (blank.any() and cells.n_unique() > 2):
-        row = (cells.is_null() if cells.has_nulls() else blank).arg_true()[0]
-        raise ValueError(f"{table.place(row, numbers.name)}: the label is missing.")
+    is_blank = is_missing(cells) & ~cells.str.to_lowercase().is_in(["none", "-"]).fill_null(False)
+    if (is_unusable := is_blank | numbers.is_infinite().fill_null(False)).any():
+        row = is_unusable.arg_true()[0]
+        raise ValueError(f"{table.place(row, numbers.name)}: the label is missing or infinite.")
     if numbers.has_nulls() or not cells.str.contains(r"\d").all():
         return cells.to_numpy()
     return _plainest(numbers.to_numpy())

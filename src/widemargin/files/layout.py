@@ -5,14 +5,18 @@ import io
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 SEPARATORS = "\t;|, "  # on a tie the earlier wins, since commas and spaces also occur inside cells
 RECORDS_SAMPLED = 200
 MAX_COLUMNS = 100_000
 
+MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "."]
+# What may stand in a column of numbers.
 _NUMBER = re.compile(
-    r"[-+−]?[.,]?\d[\d.,\s']*([eE][-+]?\d+)?|[-+]?(nan|inf(inity)?)", re.IGNORECASE
+    r"[-+−]?([.,]?\d[\d.,\s']*(e[-+]?\d+)?|inf(inity)?)|true|false|"
+    + "|".join(map(re.escape, MISSING)),
+    re.IGNORECASE,
 )
 
 
@@ -30,7 +34,7 @@ class _Record:
     last_line: int
 
 
-def find_layout(text: str) -> Layout:
+def find_layout(text: str, header: bool | None) -> Layout:
     samples = {separator: _sample(text, separator) for separator in SEPARATORS}
     separator = max(SEPARATORS, key=lambda candidate: _regularity(samples[candidate], candidate))
     records = samples[separator]
@@ -40,9 +44,16 @@ def find_layout(text: str) -> Layout:
     if width > MAX_COLUMNS:
         raise ValueError(f"The table has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
     first, *body = records[_count_titles(records, width) :]
-    if _is_header(first.cells, [record.cells for record in body]):
-        return Layout(separator, first.cells + [""] * (width - len(first.cells)), first.last_line)
-    return Layout(separator, [""] * width, first.lines_before)
+    below = [record.cells for record in body]
+    if not (_is_header(first.cells, below) if header is None else header):
+        return Layout(separator, [""] * width, first.lines_before)
+    names = first.cells
+    if len(names) == width + 1 and names[0] == "#":  # numpy.savetxt writes its header as a comment
+        names = names[1:]
+    names[0] = names[0].removeprefix("# ")
+    if len(names) == width - 1 and all(row[-1] for row in below):  # R leaves its row labels unnamed
+        names = ["", *names]
+    return Layout(separator, names + [""] * (width - len(names)), first.last_line)
 
 
 def find_ragged_line(text: str, layout: Layout) -> int | None:
@@ -86,28 +97,42 @@ def _regularity(records: list[_Record], separator: str) -> float:
 
 
 def _count_titles(records: list[_Record], width: int) -> int:
-    """How many records come before the table. A title fills few cells, and none with a number."""
+    """How many records come before the table."""
     filled = max(sum(map(bool, record.cells)) for record in records)
-    for count, record in enumerate(records):
+    for count, (record, following) in enumerate(pairwise(records)):
         used = [cell for cell in record.cells if cell]
-        is_remark = used[0].startswith("#") and len(record.cells) != width
-        is_full = len(used) >= min(filled, max(2, filled - 1)) or len(used) > max(2, filled / 2)
-        if (is_full and not is_remark) or _NUMBER.fullmatch(used[0]):
+        if _NUMBER.fullmatch(used[0]):
             return count
-    return 0
+        is_sparse = len(used) < min(filled, max(2, filled - 1)) and len(used) <= max(2, filled / 2)
+        is_irregular = len(record.cells) != width or used[0].startswith("#")
+        has_words_below = not any(map(_NUMBER.fullmatch, following.cells))
+        if not (is_sparse or (is_irregular and has_words_below)):
+            return count
+    return len(records) - 1
 
 
 def _is_header(cells: list[str], body: list[list[str]]) -> bool:
     """Whether a record is unlike the rows below it."""
-    if len(cells) > 2 and cells == [str(place) for place in range(len(cells))]:
-        return True  # the names that pandas gives to unnamed columns
-    words = [place for place, cell in enumerate(cells) if cell and not _NUMBER.fullmatch(cell)]
-    if len(words) == sum(map(bool, cells)):
+    named = [(cell, _column(body, place)) for place, cell in enumerate(cells) if cell]
+    words = [(cell, below) for cell, below in named if not _NUMBER.fullmatch(cell)]
+    if len(words) == len(named):
         return True
-    for place in words:
-        below = [row[place] for row in body if place < len(row) and row[place]]
-        is_numeric = 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in below) > len(below)
-        is_categorical = 1 < len(set(below)) <= len(below) / 2
-        if cells[place] not in below and (is_numeric or is_categorical):
-            return cells[place].casefold() not in ("na", "n/a", "?", "null")
-    return False
+    if any(cell in below for cell, below in words):
+        return False
+    # pandas numbers unnamed columns 0, 1, …, and writes whole floats as 5.0.
+    numbered = named[: max(2, len(named) - 1)]
+    is_counting = [cell for cell, _ in numbered] == [str(place) for place in range(len(numbered))]
+    has_no_integers = not any(cell.isdigit() for _, below in numbered for cell in below)
+    if is_counting and (len(numbered) > 3 or not cells[0] or has_no_integers):
+        return True
+    return any(not cell[0].isdigit() and _is_regular(below) for cell, below in words)
+
+
+def _column(rows: list[list[str]], place: int) -> list[str]:
+    return [row[place] for row in rows if place < len(row) and row[place]]
+
+
+def _is_regular(cells: list[str]) -> bool:
+    """Whether the cells are mostly numbers or a few categories, so that a new word stands out."""
+    is_numeric = 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
+    return is_numeric or 1 < len(set(cells)) <= max(2, len(cells) / 2)

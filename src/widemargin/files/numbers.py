@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from widemargin.files.layout import MISSING
 from widemargin.files.table import Table
 
-MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "."]
 _TRUTH = {"true": "1", "false": "0"}
 _EXPONENT = r"([eE][-+]?\d+)?"
 
@@ -45,24 +45,29 @@ def _parsed(cells: pl.Series, decimal: str) -> pl.Series:
 
 
 def _decimal_mark(table: Table, unusual: dict[str, pl.Series]) -> str:
-    """The mark that the file's numbers show. 1,234 alone could be either, so it is refused."""
-    doubtful = None
-    for name, cells in unusual.items():
-        by_point, by_comma = (_parsed(cells, mark).is_not_null() for mark in ".,")
-        if 2 * (by_point | by_comma).sum() <= (~is_missing(cells)).sum():
-            continue  # a column of text
-        if (by_comma & ~by_point).sum() > (by_point & ~by_comma).sum():
-            return ","
-        if (is_either := by_point & by_comma & cells.str.contains(",")).any():
-            doubtful = doubtful or (name, is_either.arg_true()[0])
-    if doubtful and not any(_shows_decimal_point(cells) for cells in table.cells):
-        name, row = doubtful
-        raise ValueError(
-            f"{table.place(row, name)}: the comma in {table.cells[row, name]!r} could mark "
-            "decimals or thousands. Say which with --decimal , or --decimal ."
-        )
-    return "."
-
-
-def _shows_decimal_point(cells: pl.Series) -> bool:
-    return (cells.str.contains(_pattern(".")) & ~cells.str.contains(_pattern(","))).any()
+    """The mark that the file's numbers show. If they leave a doubt, the user must say."""
+    if not any(cells.str.contains(",").any() for cells in unusual.values()):
+        return "."
+    # The cells that make sense only with a point, only with a comma, or with either.
+    found: dict[str, list[tuple[int, str]]] = {".": [], ",": [], "either": []}
+    for cells in map(_tidied, table.cells):
+        point, comma = (_parsed(cells, mark).is_not_null() for mark in ".,")
+        if 2 * (point | comma).sum() > (~is_missing(cells)).sum():  # else a column of text
+            either = point & comma & cells.str.contains("[.,]")
+            for places, mask in zip(
+                found.values(), (point & ~comma, comma & ~point, either), strict=True
+            ):
+                places += [(row, cells.name) for row in mask.arg_true().head(2)]
+    points, commas, doubtful = found.values()
+    # One stray comma is too little to turn 1.234 into a thousand.
+    is_lone = len(commas) == 1 and "." not in table.cells[commas[0]]
+    if commas and not points and not (doubtful and is_lone):
+        return ","
+    if points and not commas:
+        return "."
+    if not (suspects := commas or doubtful):
+        return "."
+    raise ValueError(
+        f"{table.place(*suspects[0])}: {table.cells[suspects[0]]!r} leaves the file's decimal mark "
+        "in doubt. Mend the cell, or give the mark with --decimal , or --decimal ."
+    )

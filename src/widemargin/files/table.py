@@ -40,8 +40,8 @@ class Table:
         raise ValueError(f"There is no column {wanted!r}. {hint}")
 
 
-def read_table(text: str) -> Table:
-    layout = find_layout(text)
+def read_table(text: str, header: bool | None = None) -> Table:
+    layout = find_layout(text, header)
     cells = _split(text, layout)
     lines = layout.lines_before + 1 + np.arange(len(cells))
     if '"' in text:  # a quoted cell may span lines
@@ -78,6 +78,8 @@ def _split(text: str, layout: Layout) -> pl.DataFrame:
 
 def _named(cells: pl.DataFrame, names: list[str]) -> pl.DataFrame:
     """Give the columns their names, or else their numbers from 1, and drop those of no content."""
+    if names[-1] == "0" and "0" in names[:-1]:  # pandas' name for labels joined to a bare array
+        names = [*names[:-1], ""]
     if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
         raise ValueError(f"More than one column is named {repeated[0]!r}. Rename one.")
     kept = []

@@ -54,8 +54,8 @@ class ScaleDiagnosis:
         share = np.sort(self.shares)[::-1][: len(self.dominant)].sum()
         kinds = (
             ("Dominant", self.dominant, f"{share:.1%} of the squared distances"),
-            ("Invisible", self.invisible, "too little spread to affect any distance"),
-            ("Constant", self.constant, "no effect on distances, and safe to drop"),
+            ("Invisible", self.invisible, "too little spread to count beside the others"),
+            ("Constant", self.constant, "no effect on distances between rows"),
         )
         return [f"{kind}: {_listed(found)} ({why})." for kind, found, why in kinds if found]
 

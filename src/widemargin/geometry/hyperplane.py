@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import blas
 
 from widemargin.data.convert import as_rows
 from widemargin.data.labels import two_classes
 from widemargin.data.rows import Rows
 from widemargin.data.scan import accurate_scores
+from widemargin.geometry.norms import length
 from widemargin.runtime.arrays import Floats
 
 
@@ -37,7 +37,7 @@ class Hyperplane:
     """
 
     def __init__(self, w: ArrayLike, b: float = 0.0) -> None:
-        self._w, self._b = np.array(w, dtype=np.float64, ndmin=1), float(b)
+        self._w, self._b = np.array(w, dtype=np.float64, ndmin=1), float(np.asarray(b).item())
         if self._w.ndim != 1:
             raise ValueError(f"The normal w must be a vector, but its shape is {self._w.shape}.")
         if not np.isfinite(self._w).all():
@@ -74,7 +74,7 @@ class Hyperplane:
     @property
     def norm(self) -> float:
         """‖w‖."""
-        return float(blas.dnrm2(self._w))  # unlike NumPy's, it cannot overflow on the way
+        return length(self._w)
 
     @property
     def unit_normal(self) -> Floats:

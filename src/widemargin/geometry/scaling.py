@@ -1,5 +1,6 @@
 """Standardising the columns, and the way back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ class Scaling:
 
     centre: Floats
     scale: Floats
+    names: Sequence[str | int] | None = None
 
     def transform(self, X: Any) -> Any:
         """Take rows from the original units to the standardised ones."""
@@ -49,6 +51,8 @@ class Scaling:
             raise ValueError(
                 f"X has {rows.n_columns} columns, but the scaling has {len(self.scale)}."
             )
+        if rows.names and self.names and rows.names != self.names:
+            raise ValueError("X must have the same columns, in the same order, as the data scaled.")
         rows.require_finite()
         return rows
 
@@ -73,5 +77,5 @@ def standardize(X: Any) -> tuple[Any, Scaling]:
     rows = as_rows(X)
     mean, deviation = rows.column_moments()
     centre = np.zeros_like(mean) if rows.is_sparse else mean
-    scaling = Scaling(centre, np.where(deviation > 0, deviation, 1.0))
+    scaling = Scaling(centre, np.where(deviation > 0, deviation, 1.0), rows.names)
     return rows.standardised(scaling.centre, scaling.scale).matrix, scaling

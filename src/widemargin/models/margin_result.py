@@ -78,6 +78,7 @@ class MarginResult:
     bounds: Bounds
     classes: Array
     fit_intercept: bool
+    norm: float
     certificate: Certificate = field(repr=False)
     margin: float | None = None
     hyperplane: Hyperplane | None = None
@@ -112,7 +113,7 @@ class MarginResult:
             objection = "the exact computation is too large"
         if objection:
             return Proof(False, f"Not proved: {objection}.")
-        claim = "every row is on its side of the plane" if self.separable else "the hulls meet"
+        claim = "every row is on its side of the plane" if self.separable else "the witness holds"
         return Proof(True, f"Proved in exact arithmetic: {claim}.")
 
     def _evidence(self) -> Candidate | None:

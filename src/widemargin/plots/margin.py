@@ -1,6 +1,6 @@
 """The picture of a margin, or of the witness that there is none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,13 @@ def plot_margin(result: MarginResult, X: Any, y: ArrayLike) -> Figure:
     Two-dimensional data is drawn as it is. Otherwise the horizontal axis runs along the normal.
     """
     rows = as_rows(X)
+    title = _title(result)
+    if result.hyperplane is not None:  # the band is drawn in Euclidean distances, whatever the norm
+        result = replace(result, margin=1 / result.hyperplane.norm)
     _, signs = two_classes(y, len(rows))
     key_rows = result.witness.rows if result.witness else result.support
+    if key_rows is not None and key_rows.max() >= len(rows):
+        raise ValueError("X has fewer rows than the data that was solved.")
     key_rows = np.empty(0, np.intp) if key_rows is None else key_rows
     spread = np.linspace(0, len(rows) - 1, min(len(rows), MAX_POINTS)).astype(np.intp)
     shown = np.union1d(spread, key_rows)
@@ -62,9 +67,14 @@ def plot_margin(result: MarginResult, X: Any, y: ArrayLike) -> Figure:
         panels[0].set_title("All rows" if len(shown) == len(rows) else "A sample of the rows")
     entries = panels[0].get_legend_handles_labels()
     figure.legend(*entries, loc="outside lower center", ncols=3 * len(views), frameon=False)
-    verdicts = {True: f"Margin {result.margin or 0:.6g}", False: "Not separable", None: "Undecided"}
-    figure.suptitle(verdicts[result.separable])
+    figure.suptitle(title)
     return figure
+
+
+def _title(result: MarginResult) -> str:
+    if not result.separable:
+        return "Undecided" if result.separable is None else "Not separable"
+    return f"Margin {result.margin:.6g}" + f" in the {result.norm}-norm of w" * (result.norm != 2)
 
 
 def _view(rows: Rows, plane: Hyperplane | None) -> _View:
@@ -129,7 +139,7 @@ def _draw_margin(axes: Axes, view: _View, is_support: Array, margin: float) -> N
         axes.set_aspect("equal", adjustable="box")
     axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
     normal = view.plane.unit_normal
-    along = np.array([-normal[1], normal[0]]) * 2 * (width + height + 1)
+    along = np.array([-normal[1], normal[0]]) * 2 * (width + height + (not view.plane.w[1]))
     ends = feet[0] + np.array([-along, along])
     band = np.vstack([ends + margin * normal, ends[::-1] - margin * normal])
     axes.fill(*band.T, fc=GREY, ec=GREY, alpha=0.25, zorder=0, label="band")

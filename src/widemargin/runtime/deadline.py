@@ -13,5 +13,9 @@ class Deadline:
         self._end = math.inf if max_time is None else time.monotonic() + max_time
 
     @property
+    def seconds_left(self) -> float:
+        return max(0.0, self._end - time.monotonic())
+
+    @property
     def passed(self) -> bool:
         return time.monotonic() >= self._end

@@ -42,6 +42,7 @@ def separate_pairs(
 
 def _separates(result: MarginResult, problem: Problem) -> bool:
     """A margin finer than the spacing of floats can be real, yet lost when the plane is rounded."""
-    assert result.hyperplane is not None and result.support is not None
+    assert result.hyperplane is not None
+    assert result.support is not None
     support = problem.rows.take(result.support)
     return result.hyperplane.margin(support, problem.signs[result.support]) > 0

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from widemargin.data.convert import as_rows
 from widemargin.data.labels import two_classes
 from widemargin.geometry.hyperplane import Hyperplane
+from widemargin.geometry.norms import check_norm
 from widemargin.models.margin_result import MarginResult, Witness
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.deadline import Deadline
@@ -19,7 +20,12 @@ from widemargin.solvers.hard_margin.solve import solve_hard_margin
 
 
 def max_margin(
-    X: Any, y: ArrayLike, fit_intercept: bool = True, *, max_time: float | None = None
+    X: Any,
+    y: ArrayLike,
+    fit_intercept: bool = True,
+    *,
+    norm: float = 2,
+    max_time: float | None = None,
 ) -> MarginResult:
     """Find the plane furthest from both classes, or show that none separates them.
 
@@ -32,6 +38,8 @@ def max_margin(
         Any two labels. The larger is the positive side.
     fit_intercept : bool, default=True
         If False, the plane passes through the origin.
+    norm : {1, 2, inf}, default=2
+        The norm of w: the margin is the least y(w·x + b)/‖w‖. The 1-norm favours a sparse w.
     max_time : float, optional
         Stop after about this many seconds, with the bounds reached so far.
 
@@ -43,18 +51,27 @@ def max_margin(
     >>> max_margin([[0], [1], [2]], ["a", "b", "a"]).witness.weights.round(12).tolist()
     [0.5, 1.0, 0.5]
     """
+    check_norm(norm)
     deadline = Deadline(max_time)
     rows = as_rows(X)
     classes, signs = two_classes(y, len(rows))
-    return solve_for_result(Problem(rows, signs, bool(fit_intercept)), classes, deadline)
+    return solve_for_result(Problem(rows, signs, bool(fit_intercept)), classes, deadline, norm)
 
 
-def solve_for_result(problem: Problem, classes: Array, deadline: Deadline) -> MarginResult:
+def solve_for_result(
+    problem: Problem, classes: Array, deadline: Deadline, norm: float = 2
+) -> MarginResult:
     solution = solve_hard_margin(problem, deadline)
+    if norm != 2 and solution.candidate.w is not None:
+        from widemargin.solvers.hard_margin.linear_program import change_norm  # slow to import
+
+        solution = change_norm(problem, solution, norm, deadline)
     found, (lower, upper) = solution.candidate, solution.bounds
     violation = 1 - lower / upper if upper > 0 else 0.0
     certificate = Certificate(solution.status, _objective(lower), _objective(upper), violation)
-    undecided = MarginResult(None, solution.bounds, classes, problem.fit_intercept, certificate)
+    undecided = MarginResult(
+        None, solution.bounds, classes, problem.fit_intercept, norm, certificate
+    )
     if solution.status == Status.INFEASIBLE:
         return replace(undecided, separable=False, witness=Witness(found.support, found.weights))
     if found.w is None or not lower > 0:

@@ -6,9 +6,9 @@ Any plane's margin is a lower bound. Any two points of the hulls give an upper b
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas
 
 from widemargin.data.storage import Storage, entry, row_length
+from widemargin.geometry.norms import DUAL_NORM, length
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit
 from widemargin.runtime.rounding import EPSILON, add_product
@@ -22,7 +22,9 @@ class Bounds(NamedTuple):
     upper: float
 
 
-def measure(problem: Problem, candidate: Candidate, lowest_score: float) -> tuple[float, Bounds]:
+def measure(
+    problem: Problem, candidate: Candidate, lowest_score: float, norm: float = 2
+) -> tuple[float, Bounds]:
     """Half the distance between the candidate's two points, and the bounds.
 
     `lowest_score` is a floor on y(w·x + b) over all the rows. Near the optimum the distance is the
@@ -31,11 +33,11 @@ def measure(problem: Problem, candidate: Candidate, lowest_score: float) -> tupl
     slack = 1 + (problem.rows.n_columns + 4) * EPSILON  # the rounding of a norm
     lower = 0.0
     if candidate.w is not None and lowest_score > 0:
-        lower = lowest_score / (blas.dnrm2(candidate.w) * slack)
+        lower = float(lowest_score) / (length(candidate.w, norm) * slack)
     weights = _summing_exactly(candidate.weights, problem.groups(candidate.support))
     rows, columns = problem.rows.take(candidate.support).compact()
     v = _ceiling_of_sum(rows.storage, weights * problem.signs[candidate.support], len(columns))
-    distance = blas.dnrm2(v) / problem.n_groups
+    distance = length(v, DUAL_NORM[norm]) / problem.n_groups
     return distance, Bounds(lower, distance * slack)
 
 

@@ -64,6 +64,8 @@ class Pool:
         if v is None or not (levels := self.levels(weights, v)).sum() > 0:
             return Candidate(support, weights[members], None, is_rough=is_rough)
         level = float(levels.sum()) / len(levels)
+        if not math.isfinite(self.scale / level):
+            raise ValueError("The margin is below 1e-308, so w would overflow. Scale X up.")
         slopes = v * (self.scale / level)
         w = np.zeros(self.problem.rows.n_columns)
         w[self.columns] = slopes
@@ -81,7 +83,7 @@ def _transform(X: Storage, signs: Signs, centre: Floats, shares: Floats, norms: 
         return math.nan
     # Squares could overflow before the rows are brought near 1, so the first scale comes from
     # absolute values. Powers of two round nothing.
-    rough = math.ldexp(1.0, -math.frexp(extent)[1])
+    rough = math.ldexp(1.0, min(1000, -math.frexp(extent)[1]))
     mean_square = 0.0
     for row in range(len(signs)):
         norms[row] = _stretch(row_values(X, row), signs[row] * rough)

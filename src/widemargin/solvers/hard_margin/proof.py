@@ -1,7 +1,11 @@
 """Checking a verdict against the data in rational arithmetic."""
 
-import flint
+import math
 
+import flint
+import numpy as np
+
+from widemargin.runtime.arrays import Floats
 from widemargin.runtime.deadline import Deadline
 from widemargin.solvers.hard_margin.exact import Allowance, ExactPlane, nearest_among
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
@@ -16,11 +20,14 @@ def refute_separation(problem: Problem, candidate: Candidate) -> str | None:
     row = ExactPlane.of(candidate.w, candidate.b).row_below(level, problem, allowance)
     if row is None:
         return None
-    # A margin finer than the floats' spacing has no float plane, but the support defines one.
+    # A margin finer than the floats' spacing has no float plane, but the support defines the
+    # plane of which this one is the rounding.
     if _has_every_group(problem, candidate):
         plane = nearest_among(problem, candidate, allowance).plane
-        if plane is not None and plane.row_below(flint.fmpq(1), problem, allowance) is None:
-            return None
+        if plane is not None and _rounds_to(plane, candidate.w, candidate.b):
+            row = plane.row_below(flint.fmpq(1), problem, allowance)
+    if row is None:
+        return None
     return f"row {row} is not on its side of the plane"
 
 
@@ -32,6 +39,13 @@ def refute_overlap(problem: Problem, candidate: Candidate) -> str | None:
     if nearest_among(problem, candidate, allowance).plane is not None:
         return "no weights on the witness rows make them cancel"
     return None
+
+
+def _rounds_to(plane: ExactPlane, w: Floats, b: float) -> bool:
+    rounded_w, rounded_b = plane.rounded(len(w))
+    return np.array_equal(rounded_w, w) and math.isclose(
+        rounded_b, b, rel_tol=1e-12, abs_tol=1e-12 * np.abs(w).max()
+    )
 
 
 def _has_every_group(problem: Problem, candidate: Candidate) -> bool:

@@ -1,0 +1,1 @@
+"""Gradient descent that explains itself: objectives, step rules, the driver and verdicts."""

@@ -1,0 +1,176 @@
+"""The verdict for every pair of a start and a step, computed a block of the grid at a time."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widemargin.descent import verdicts
+from widemargin.descent.driver import check_tol, step_sizes
+from widemargin.descent.objective import Function, Objective, as_objective, as_point
+from widemargin.descent.rules import Rule, rule_with_step
+from widemargin.descent.verdicts import DEFAULT_TOL, STEEPEST, WINDOW, Tails, Verdict, lengths
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.jit import jit
+
+BLOCK_NUMBERS = 1 << 14  # the block's few arrays then stay in the processor's cache
+KEEP_SHARE = 0.7  # ended runs are dropped once the live ones fall below this share
+
+
+@dataclass(frozen=True, eq=False)
+class StepMap:
+    """The outcome of a grid of runs.
+
+    Attributes
+    ----------
+    starts, steps : ndarray
+        The grid, as given.
+    verdicts : ndarray of Verdict, of shape (len(starts), len(steps))
+    counts : ndarray of int, of the same shape
+        The steps that each run took.
+    """
+
+    starts: Floats
+    steps: Floats
+    verdicts: Array
+    counts: Array
+
+
+def step_map(
+    f: str | Function,
+    starts: ArrayLike,
+    steps: ArrayLike,
+    grad: Function | None = None,
+    rule: str = "gradient",
+    max_steps: int = 1000,
+    tol: float = DEFAULT_TOL,
+    *,
+    momentum: float = 0.9,
+) -> StepMap:
+    """Run `descend` from every start with every step, keeping only the verdicts and counts.
+
+    `starts` has shape (n,) or (n, d). A callable is given whole arrays, with the variables along
+    the first axis, if it answers them as it does single points. Otherwise the map is much slower.
+
+    Examples
+    --------
+    >>> print(*step_map("θ^2", starts=[1], steps=[0.5, 1, 2]).verdicts[0])
+    converged cycling diverged
+    """
+    grid, sizes = np.array(starts, np.float64, ndmin=1), np.atleast_1d(as_point(steps, "steps"))
+    as_point(grid.ravel(), "starts")
+    step_sizes(sizes.min(), max_steps)
+    check_tol(tol)
+    columns = np.ascontiguousarray(grid.reshape(len(grid), -1).T)
+    codes, counts = np.empty((2, len(sizes) * len(grid)), np.int32)
+    with np.errstate(all="ignore"):
+        samples = columns[:, :1] + np.linspace(0, 0.5, len(columns) + 2)
+        objective = as_objective(f, grad, as_point(grid[0], "A start"), samples)
+        # Runs with the same step sit together, as they tend to end together.
+        length = max(1, BLOCK_NUMBERS // len(columns))
+        for first in range(0, len(codes), length):
+            cells = np.arange(first, min(first + length, len(codes)))
+            codes[cells], counts[cells] = _run_block(
+                objective,
+                rule_with_step(rule, momentum),
+                columns[:, cells % len(grid)],
+                sizes[cells // len(grid)],
+                max_steps,
+                tol,
+            )
+    labels = np.array(list(Verdict), dtype=object)[codes]
+    return StepMap(grid, sizes, *(table.reshape(len(sizes), -1).T for table in (labels, counts)))
+
+
+class _Endings(NamedTuple):
+    """How each run of a block ended."""
+
+    counts: Array
+    points: Floats
+    values: Floats  # the last finite one
+    failures: Floats  # the value after that: infinite or NaN, or 0 if nothing failed
+
+
+def _run_block(
+    objective: Objective, rule: Rule, x: Floats, sizes: Floats, max_steps: int, tol: float
+) -> tuple[Array, Array]:
+    """Step all the runs together. Those that end ride along until enough of them can be dropped."""
+    size = len(sizes)
+    endings = _Endings(np.full(size, max_steps), x.copy(), np.zeros(size), np.zeros(size))
+    cells, is_live, n_live = np.arange(size), np.ones(size, dtype=bool), size
+    milestones, marks = np.empty((2, size)), verdicts.milestone_steps(max_steps)
+    tail_start, tail_points, tail_values = max_steps + 1 - WINDOW, [], []
+    values = np.zeros(size)
+    for done in range(max_steps + 1):
+        previous, values, gradients = values, objective.values(x), objective.gradients(x)
+        slopes = gradients[0] if len(x) == 1 else lengths(gradients)
+        n_live -= _retire(endings, cells, is_live, done, x, values, previous, slopes, tol or -1.0)
+        for milestone, mark in zip(milestones, marks, strict=True):
+            if mark == done:
+                milestone[cells] = values
+        if done >= tail_start:
+            tail_points.append(x)
+            tail_values.append(values)
+        if not n_live or done == max_steps:
+            break
+        x = rule.advance(x, 0.0, gradients, sizes)
+        if n_live < KEEP_SHARE * len(cells) and done < tail_start:
+            keep = np.flatnonzero(is_live)
+            x, sizes, values = x.take(keep, axis=1), sizes[keep], values[keep]
+            cells, is_live = cells[keep], is_live[keep]
+            rule.velocity = rule.velocity[:, keep] if np.ndim(rule.velocity) else 0.0
+
+    codes = np.empty(size, np.intp)
+    is_level = endings.failures == 0
+    codes[~is_level] = verdicts.judge_failures(
+        endings.values[~is_level], endings.failures[~is_level]
+    )
+    if n_live:
+        endings.points[:, cells[is_live]] = x[:, is_live]
+        is_live &= ~verdicts.is_stationary(objective, values, np.abs(slopes), tol)
+        live = np.flatnonzero(is_live)
+        series = (np.array(tail).take(live, axis=-1) for tail in (tail_points, tail_values))
+        tails = Tails(next(series), next(series), milestones[:, cells[live]])
+        codes[cells[live]] = verdicts.judge_unfinished(objective, tails)[0]
+        is_level[cells[live]] = False
+    if is_level.any():
+        codes[is_level] = verdicts.judge_stationary(objective, endings.points[:, is_level])
+    return codes, endings.counts
+
+
+@jit
+def _retire(
+    endings: _Endings,
+    cells: Array,
+    is_live: Array,
+    done: int,
+    x: Floats,
+    values: Floats,
+    previous: Floats,
+    slopes: Floats,
+    enough: float,
+) -> int:
+    """Record the runs that end at this step, and count them."""
+
+    def is_defined(run: int) -> bool:
+        return bool((abs(values[run]) < np.inf) & (abs(slopes[run]) < STEEPEST))
+
+    def ends(run: int) -> bool:
+        goes_on = is_defined(run) & (abs(slopes[run]) > enough)
+        return bool(is_live[run] & (not goes_on))
+
+    count = 0
+    for run in range(len(cells)):  # this loop vectorises, and usually spares the next
+        count += ends(run)
+    for run in range(len(cells) if count else 0):
+        if ends(run):
+            is_live[run], cell = False, cells[run]
+            endings.counts[cell] = done
+            for variable in range(len(x)):
+                endings.points[variable, cell] = x[variable, run]
+            if not is_defined(run):
+                endings.counts[cell] = max(0, done - 1)
+                endings.values[cell] = previous[run]
+                endings.failures[cell] = values[run] if np.isinf(values[run]) else np.nan
+    return count
