@@ -156,6 +156,12 @@ def test_verdicts_beyond_quadratics(f, start, options, verdict):
         assert retry.value < run.values[0]
 
 
+def test_chaos_is_not_divergence_and_overflow_is_not_a_stall():
+    grid = step_map("(x^2 - 1)^2", np.linspace(0.11, 1.2, 200), [0.34, 0.35, 0.4, 0.6])
+    assert set(grid.verdicts[:, :3].ravel()) <= {"step_limit", "cycling"}
+    assert set(grid.verdicts[:, 3]) == {"diverged"}
+
+
 def test_a_longer_cycle():
     assert descend("(x^2 - 1)^2", 0.9, step=0.315).period == 4
 

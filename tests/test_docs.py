@@ -58,6 +58,14 @@ def test_docstring_examples(module):
     assert doctest.testmod(importlib.import_module(module), optionflags=FLAGS).failed == 0
 
 
+def test_the_tutorial_pictures(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["pictures", "."])
+    runpy.run_path(ROOT / "examples" / "descent_pictures.py")
+    assert {path.name for path in Path().glob("*.png")} == set(
+        re.findall(r"images/(.*)\)", (ROOT / "docs" / "tutorial.md").read_text())
+    )
+
+
 def test_the_demo(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["demo", "out.png"])
     runpy.run_path(ROOT / "examples" / "breast_cancer.py")

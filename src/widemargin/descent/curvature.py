@@ -50,7 +50,8 @@ def softest_directions(objective: Objective, points: Floats, count: int) -> Floa
     if len(points) == 1:
         return np.ones((1, *points.shape))
     if len(points) > MAX_DENSE:
-        return np.stack([_extreme_mode(objective, x[:, None], "SA")[1] for x in points.T], 1)[None]
+        modes = [_extreme_mode(objective, x[:, None], "SA")[1] for x in points.T]
+        return np.array([np.transpose(modes)])
     hessians = np.nan_to_num(_hessians(objective, points), posinf=0, neginf=0)
     return np.asarray(np.linalg.eigh(hessians).eigenvectors.T[:count])
 

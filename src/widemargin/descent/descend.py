@@ -115,7 +115,9 @@ def _judge(
         codes = verdicts.judge_stationary(objective, points[-1, :, None])
     else:
         milestones = values[verdicts.milestone_steps(len(values) - 1), None]
-        tails = Tails(points[-WINDOW:, :, None], values[-WINDOW:, None], milestones)
+        tails = Tails(
+            points[-WINDOW:, :, None], values[-WINDOW:, None], milestones, len(values) - 1
+        )
         codes, periods = verdicts.judge_unfinished(objective, tails)
     return list(Verdict)[codes[0]], int(periods[0])
 

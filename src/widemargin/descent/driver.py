@@ -22,7 +22,7 @@ class Run:
     points: MutableSequence[Any]  # all of them, or the last WINDOW
     values: list[float]
     slope: float  # the norm of the last gradient
-    failure: float | None  # the value at the point that ended the run: infinite, or NaN
+    failure: float | None  # f at the point that ended the run, which may be infinite or NaN
 
 
 def drive(
@@ -55,7 +55,7 @@ def drive(
                 failure = overflow if isinstance(error, OverflowError) else math.nan
                 break
             if not (math.isfinite(value) and next_slope < STEEPEST):
-                failure = value if math.isinf(value) else math.nan
+                failure = value
                 break
             slope = next_slope
             points.append(x)

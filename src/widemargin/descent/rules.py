@@ -83,7 +83,9 @@ class Adaptive(Rule):
         length = min(self._reach, slope * self._secant_step(x, gradient))
         self._last, direction = (x, gradient), gradient / slope
         ceiling = max(self._values) + 4 * EPSILON * abs(value)
-        while length and not self._is_below(x - length * direction, ceiling - 1e-4 * length * slope):
+        while length and not self._is_below(
+            x - length * direction, ceiling - 1e-4 * length * slope
+        ):
             length /= 4
         self._reach = max(self._reach, 2 * length)
         return self._trial[0] if length else x

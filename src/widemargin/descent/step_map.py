@@ -14,7 +14,8 @@ from widemargin.descent.verdicts import DEFAULT_TOL, STEEPEST, WINDOW, Tails, Ve
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.jit import jit
 
-BLOCK_NUMBERS = 1 << 14  # the block's few arrays then stay in the processor's cache
+BLOCK_NUMBERS = 12_000  # the block's few arrays then stay in the processor's cache
+STRETCH = 256  # runs checked for an ending at a glance
 KEEP_SHARE = 0.7  # ended runs are dropped once the live ones fall below this share
 
 
@@ -70,16 +71,17 @@ def step_map(
         # Runs with the same step sit together, as they tend to end together.
         length = max(1, BLOCK_NUMBERS // len(columns))
         for first in range(0, len(codes), length):
-            cells = np.arange(first, min(first + length, len(codes)))
-            codes[cells], counts[cells] = _run_block(
+            block = slice(first, min(first + length, len(codes)))
+            step_of, start_of = np.divmod(np.arange(block.start, block.stop), len(grid))
+            codes[block], counts[block] = _run_block(
                 objective,
                 rule_with_step(rule, momentum),
-                columns[:, cells % len(grid)],
-                sizes[cells // len(grid)],
+                columns.take(start_of, axis=1),
+                sizes[step_of],
                 max_steps,
                 tol,
             )
-    labels = np.array(list(Verdict), dtype=object)[codes]
+    labels = np.array(list(Verdict), dtype=object).take(codes)
     return StepMap(grid, sizes, *(table.reshape(len(sizes), -1).T for table in (labels, counts)))
 
 
@@ -89,7 +91,7 @@ class _Endings(NamedTuple):
     counts: Array
     points: Floats
     values: Floats  # the last finite one
-    failures: Floats  # the value after that: infinite or NaN, or 0 if nothing failed
+    failures: Floats  # the value after that, or 0 if nothing failed
 
 
 def _run_block(
@@ -98,9 +100,9 @@ def _run_block(
     """Step all the runs together. Those that end ride along until enough of them can be dropped."""
     size = len(sizes)
     endings = _Endings(np.full(size, max_steps), x.copy(), np.zeros(size), np.zeros(size))
-    cells, is_live, n_live = np.arange(size), np.ones(size, dtype=bool), size
+    cells, is_live, n_live = np.arange(size), np.ones(size, np.uint8), size
     milestones, marks = np.empty((2, size)), verdicts.milestone_steps(max_steps)
-    tail_start, tail_points, tail_values = max_steps + 1 - WINDOW, [], []
+    tail_start = max(0, max_steps + 1 - WINDOW)
     values = np.zeros(size)
     for done in range(max_steps + 1):
         previous, values, gradients = values, objective.values(x), objective.gradients(x)
@@ -109,9 +111,10 @@ def _run_block(
         for milestone, mark in zip(milestones, marks, strict=True):
             if mark == done:
                 milestone[cells] = values
+        if done == tail_start:
+            tail = np.empty((max_steps + 1 - done, len(x) + 1, len(cells)))  # points, then values
         if done >= tail_start:
-            tail_points.append(x)
-            tail_values.append(values)
+            tail[done - tail_start, :-1], tail[done - tail_start, -1] = x, values
         if not n_live or done == max_steps:
             break
         x = rule.advance(x, 0.0, gradients, sizes)
@@ -127,13 +130,12 @@ def _run_block(
         endings.values[~is_level], endings.failures[~is_level]
     )
     if n_live:
+        is_live = is_live.astype(bool)
         endings.points[:, cells[is_live]] = x[:, is_live]
         is_live &= ~verdicts.is_stationary(objective, values, np.abs(slopes), tol)
-        live = np.flatnonzero(is_live)
-        series = (np.array(tail).take(live, axis=-1) for tail in (tail_points, tail_values))
-        tails = Tails(next(series), next(series), milestones[:, cells[live]])
-        codes[cells[live]] = verdicts.judge_unfinished(objective, tails)[0]
-        is_level[cells[live]] = False
+        tails = Tails(tail[:, :-1], tail[:, -1], milestones[:, cells], max_steps)
+        codes[cells[is_live]] = verdicts.judge_unfinished(objective, tails)[0][is_live]
+        is_level[cells[is_live]] = False
     if is_level.any():
         codes[is_level] = verdicts.judge_stationary(objective, endings.points[:, is_level])
     return codes, endings.counts
@@ -153,24 +155,34 @@ def _retire(
 ) -> int:
     """Record the runs that end at this step, and count them."""
 
-    def is_defined(run: int) -> bool:
-        return bool((abs(values[run]) < np.inf) & (abs(slopes[run]) < STEEPEST))
+    total = 0
+    for first in range(0, len(cells), STRETCH):
+        last = min(first + STRETCH, len(cells))
+        if not _count_ending(is_live[first:last], values[first:last], slopes[first:last], enough):
+            continue
+        for run in range(first, last):
+            is_defined = _is_defined(values[run], slopes[run])
+            if is_live[run] and not (is_defined and abs(slopes[run]) > enough):
+                is_live[run], cell, total = 0, cells[run], total + 1
+                endings.counts[cell] = done if is_defined else max(0, done - 1)
+                for variable in range(len(x)):
+                    endings.points[variable, cell] = x[variable, run]
+                if not is_defined:
+                    endings.values[cell] = previous[run]
+                    endings.failures[cell] = values[run] or np.nan
+    return total
 
-    def ends(run: int) -> bool:
-        goes_on = is_defined(run) & (abs(slopes[run]) > enough)
-        return bool(is_live[run] & (not goes_on))
 
+@jit
+def _count_ending(is_live: Array, values: Floats, slopes: Floats, enough: float) -> int:
+    """Free of branches, so that it vectorises."""
     count = 0
-    for run in range(len(cells)):  # this loop vectorises, and usually spares the next
-        count += ends(run)
-    for run in range(len(cells) if count else 0):
-        if ends(run):
-            is_live[run], cell = False, cells[run]
-            endings.counts[cell] = done
-            for variable in range(len(x)):
-                endings.points[variable, cell] = x[variable, run]
-            if not is_defined(run):
-                endings.counts[cell] = max(0, done - 1)
-                endings.values[cell] = previous[run]
-                endings.failures[cell] = values[run] if np.isinf(values[run]) else np.nan
+    for run in range(len(values)):
+        goes_on = _is_defined(values[run], slopes[run]) & (abs(slopes[run]) > enough)
+        count += is_live[run] & np.uint8(not goes_on)
     return count
+
+
+@jit
+def _is_defined(value: float, slope: float) -> bool:
+    return (abs(value) < np.inf) & (abs(slope) < STEEPEST)

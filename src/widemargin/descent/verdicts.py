@@ -12,6 +12,7 @@ from widemargin.runtime.rounding import EPSILON
 
 MAX_PERIOD = 16
 WINDOW = 2 * MAX_PERIOD + 1  # the last points of a run that its verdict looks at
+RECENT = 8  # of those, the ones between which the moves must grow
 DEFAULT_TOL = 1e-8
 STEEPEST = 1e150  # a larger gradient counts as overflow, which its square soon would
 HUGE = 1e100  # a run that fails from a value beyond this has overflowed, not left the domain
@@ -40,6 +41,7 @@ class Tails:
     points: Floats  # up to WINDOW of the last points: (steps, variables, runs)
     values: Floats  # f at those
     milestones: Floats  # f at the `milestone_steps`
+    n_steps: int
 
 
 def milestone_steps(n_steps: int) -> list[int]:
@@ -53,8 +55,8 @@ def is_stationary(objective: Objective, values: Floats, slopes: Floats, tol: flo
 
 
 def judge_failures(last_values: Floats, failures: Floats) -> Array:
-    """Runs whose next value was infinite or NaN."""
-    trend = np.where(np.isinf(failures), failures, last_values * (np.abs(last_values) > HUGE))
+    """Runs at whose next point f or its gradient was not finite. `failures` is f there."""
+    trend = np.where(np.abs(failures) > HUGE, failures, last_values * (np.abs(last_values) > HUGE))
     return np.select([trend > 0, trend < 0], [DIVERGED, UNBOUNDED], STALLED)
 
 
@@ -79,16 +81,16 @@ def judge_unfinished(objective: Objective, tails: Tails) -> tuple[Array, Indices
     points, values = tails.points, tails.values
     if len(points) < 3:
         return np.full(values.shape[1], STEP_LIMIT), np.zeros(values.shape[1], np.intp)
-    moves = lengths(np.diff(points, axis=0))
+    moves = lengths(np.diff(points[-RECENT:], axis=0))
     is_still = (moves[-2:] <= 8 * EPSILON * lengths(points[-1])).all(axis=0)
-    periods = _periods(points, objective.noise) * ~is_still
 
     # Growth that levels off gains less in the second half of a run than in the quarter before.
     quarter, half = tails.milestones
     late_gain, early_gain = values[-1] - half, half - quarter
-    recent = slice(max(0, min(len(points) // 2, len(points) - 4)), None)
-    is_growing = _always_rises(moves[recent]) & _always_rises(values[recent])
+    is_growing = _always_rises(moves) & _always_rises(values[-max(4, tails.n_steps // 2) :])
     is_diverging = is_growing & (late_gain >= np.maximum(early_gain, 0))
+
+    periods = _periods(points, objective.noise) * ~is_still
 
     is_falling = (late_gain < 0) & (late_gain <= 0.9 * early_gain)
     drift = np.where(is_falling, points[-1] - points[-3], np.nan)
@@ -116,13 +118,14 @@ def _periods(points: Floats, noise: float) -> Indices:
     swing = lengths(points[-1] - points[-2])
     for period in range(2, min(MAX_PERIOD, len(points) - 1) + 1):
         miss = lengths(points[-1] - points[-1 - period])
-        repeats = miss <= rounding + (1e-13 + 10 * noise) * swing
-        if 2 * period < len(points):
-            # The misses of an attracting cycle sum to next to nothing. Those of a slow decay sum
-            # to the whole swing.
-            earlier = lengths(points[-1 - period] - points[-1 - 2 * period])
-            repeats |= (miss < earlier) & (miss * earlier <= 1e-6 * swing * (earlier - miss))
-        periods[repeats & (periods == 0) & (swing > 1e3 * rounding)] = period
+        if (is_near := (miss <= rounding + 1e-6 * swing) & (periods == 0)).any():
+            repeats = miss <= rounding + (1e-13 + 10 * noise) * swing
+            if 2 * period < len(points):
+                # The misses of an attracting cycle sum to next to nothing. Those of a slow decay
+                # sum to the whole swing.
+                earlier = lengths(points[-1 - period] - points[-1 - 2 * period])
+                repeats |= (miss < earlier) & (miss * earlier <= 1e-6 * swing * (earlier - miss))
+            periods[is_near & repeats & (swing > 1e3 * rounding)] = period
         swing = np.maximum(swing, miss)
     return periods
 
