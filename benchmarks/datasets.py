@@ -52,3 +52,21 @@ def gaussian(n, d, *, gap=0.01, seed=0):
 def random_labels(n, d, *, seed=0):
     rng = np.random.default_rng(seed)
     return rng.standard_normal((n, d)), rng.integers(0, 2, n)
+
+
+def diamonds(folder):
+    """Every second row, one-hot encoded and standardised, with log price as the target."""
+    frame = pd.read_csv(folder / "diamonds.csv.gz")[::2]
+    y = np.log(frame.pop("price").to_numpy())
+    return standardised(np.ascontiguousarray(pd.get_dummies(frame), dtype=float)), y
+
+
+def noisy_gaussian(n, d, *, noise=0.3, seed=0):
+    """Normal rows labelled by a random plane, with noise added to the distances."""
+    rng = np.random.default_rng(seed)
+    X, w = rng.standard_normal((n, d)), rng.standard_normal(d)
+    return X, (X @ w / np.linalg.norm(w) + noise * rng.standard_normal(n) > 0).astype(int)
+
+
+def first(count, data):
+    return data[0][:count], data[1][:count]

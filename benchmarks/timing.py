@@ -2,18 +2,19 @@
 
 import multiprocessing
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-REPEAT_SECONDS = 1.0  # keep repeating for this long, and report the best run
-SLOW_SECONDS = 8.0  # beyond this, warming up changes too little to be worth a second run
+REPEAT_SECONDS = 1.0  # after a first run to warm up, repeat for this long and report the best
+SLOW_SECONDS = 6.0  # beyond this, warming up changes too little to be worth a second run
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Timing:
     seconds: float
     answer: Any = None
     timed_out: bool = False
+    after: "Timing | None" = None
 
     def __str__(self):
         return f"{'>' if self.timed_out else ''}{duration(self.seconds)}"
@@ -23,32 +24,43 @@ def duration(seconds):
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
-def _repeat(job, pipe):
-    spent, runs = 0.0, 0
-    while runs < 3 or spent < REPEAT_SECONDS:
-        start = time.perf_counter()
-        answer = job()
-        seconds = time.perf_counter() - start
-        pipe.send((seconds, None if runs else answer))
-        spent += seconds if runs else 0
-        runs += 1
-        if seconds > SLOW_SECONDS:
-            break
-    pipe.send(None)
+def best_time(job, limit, then=None):
+    """The best of several runs of `job()`, or `limit` as a bound if none ends in time.
 
-
-def best_time(job, limit):
-    """The best of several runs of `job()`, or `limit` as a bound if none ends in time."""
+    With `then`, the answer stays in the other process, and `then(answer)` is timed too.
+    """
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_repeat, args=(job, sender))
+    process = context.Process(target=_work, args=(job, then, sender))
     process.start()
     sender.close()
-    runs = []
-    while receiver.poll(limit) and (run := receiver.recv()):
-        runs.append(run)
+    timing = _collect(receiver, limit)
+    if then and not timing.timed_out:
+        timing = replace(timing, after=_collect(receiver, 10 * limit))
     process.kill()
     process.join()
-    if not runs:
-        return Timing(limit, timed_out=True)
-    return Timing(min(seconds for seconds, _ in runs), runs[0][1])
+    return timing
+
+
+def _work(job, then, pipe):
+    answer = _repeat(job, pipe, sends_answer=not then)
+    if then:
+        _repeat(lambda: then(answer), pipe, sends_answer=True)
+
+
+def _repeat(job, pipe, *, sends_answer):
+    times = []
+    while not times or (times[-1] < SLOW_SECONDS and sum(times[1:]) < REPEAT_SECONDS):
+        start = time.perf_counter()
+        answer = job()
+        times.append(time.perf_counter() - start)
+        pipe.send("ran")
+    pipe.send(Timing(min(times), answer if sends_answer else None))
+    return answer
+
+
+def _collect(receiver, limit):
+    while receiver.poll(limit):
+        if (message := receiver.recv()) != "ran":
+            return message
+    return Timing(limit, timed_out=True)

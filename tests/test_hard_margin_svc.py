@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import svm
-from sklearn.datasets import load_iris, make_blobs
+from sklearn.datasets import load_iris, make_blobs, make_circles
 
-from widemargin import HardMarginSVC, NotSeparableError, UndecidedError
+from widemargin import SVC, HardMarginSVC, NotSeparableError, UndecidedError
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -42,3 +42,44 @@ def test_without_an_intercept():
 def test_a_margin_too_fine_for_a_float_plane_is_not_passed_off_as_a_model():
     with pytest.raises(UndecidedError, match="at most"):
         HardMarginSVC().fit([[1.0], [np.nextafter(1, 2)]], [0, 1])
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+@pytest.mark.parametrize("n_rows", [400, 3500])
+def test_the_hard_margin_in_a_kernels_space(kernel, n_rows):
+    X, y = make_circles(n_rows, noise=0.06, factor=0.4, random_state=0)
+    ours = SVC(kernel=kernel, C=np.inf, coef0=1).fit(X, y)
+    theirs = svm.SVC(kernel=kernel, C=1e7, coef0=1, tol=1e-8).fit(X, y)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), rtol=1e-3, atol=1e-3)
+    assert ((2 * y - 1) * ours.signed_distance(X)).min() == pytest.approx(ours.margin_, rel=1e-6)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_rbf_separates_random_labels(fit_intercept):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((600, 4)), rng.choice([-1, 1], 600)
+    model = HardMarginSVC(kernel="rbf", gamma=1, fit_intercept=fit_intercept).fit(X, y)
+    assert (y * model.decision_function(X)).min() == pytest.approx(1, abs=1e-6)
+
+
+def test_rbf_is_undecided_when_precision_runs_out_and_refuses_only_equal_rows():
+    with pytest.raises(UndecidedError, match="Undecided"):
+        HardMarginSVC(kernel="rbf", gamma=1e-3).fit(np.c_[0:40], np.arange(40) % 2)
+    with pytest.raises(NotSeparableError) as caught:
+        HardMarginSVC(kernel="rbf").fit([[0], [1], [2], [1]], [0, 0, 1, 1])
+    assert caught.value.witness.rows.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("kernel", ["poly", "precomputed"])
+def test_a_witness_in_a_polynomials_space(kernel):
+    X, y = np.c_[0:9] / 4, np.arange(9) % 2
+    given = (X @ X.T + 1) ** 2 if kernel == "precomputed" else X
+    with pytest.raises(NotSeparableError) as caught:
+        HardMarginSVC(kernel=kernel, degree=2, coef0=1).fit(given, y)
+    rows, weights = caught.value.witness.rows, caught.value.witness.weights
+    assert_allclose((weights * (2 * y[rows] - 1)) @ X[rows] ** [0, 1, 2], 0, atol=1e-14)
+
+
+def test_the_sigmoid_kernel_is_refused():
+    with pytest.raises(ValueError, match="not an inner product"):
+        HardMarginSVC(kernel="sigmoid").fit([[0], [1]], [0, 1])

@@ -6,7 +6,12 @@ from .descent.result import Descent as Descent
 from .descent.step_map import StepMap as StepMap
 from .descent.step_map import step_map as step_map
 from .descent.verdicts import Verdict as Verdict
-from .estimators.hard_margin import HardMarginSVC as HardMarginSVC
+from .estimators.classifiers import SVC as SVC
+from .estimators.classifiers import HardMarginSVC as HardMarginSVC
+from .estimators.classifiers import NuSVC as NuSVC
+from .estimators.one_class import OneClassSVM as OneClassSVM
+from .estimators.regressors import SVR as SVR
+from .estimators.regressors import NuSVR as NuSVR
 from .geometry.diagnosis import ScaleDiagnosis as ScaleDiagnosis
 from .geometry.diagnosis import diagnose_scale as diagnose_scale
 from .geometry.hyperplane import Hyperplane as Hyperplane
@@ -20,6 +25,7 @@ from .plots.descent import plot_margin_descent as plot_margin_descent
 from .plots.descent import plot_step_map as plot_step_map
 from .plots.margin import plot_margin as plot_margin
 from .runtime.errors import NotSeparableError as NotSeparableError
+from .runtime.errors import ScaleWarning as ScaleWarning
 from .runtime.errors import UndecidedError as UndecidedError
 from .solvers.certificate import Certificate as Certificate
 from .solvers.certificate import Status as Status

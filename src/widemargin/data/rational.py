@@ -32,6 +32,10 @@ class ExactMatrix:
         return cls(flint.fmpz_mat(integers.tolist()), flint.fmpq(2) ** power, bits)
 
 
+def rational(number: float) -> Any:
+    return flint.fmpq(*number.as_integer_ratio())
+
+
 def to_float(number: Any) -> float:
     """The float nearest a rational number."""
     return int(number.p) / int(number.q)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 from widemargin.data.storage import Csr, Storage
-from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.arrays import Array, Floats, Indices
 
 # Entries in one block of a pass: long enough to repay a thread, short enough to answer Ctrl-C.
 BLOCK_ENTRIES = 1 << 21
@@ -51,10 +52,10 @@ class Rows:
         """The column as a message should name it."""
         return f"column {self.names[column]!r}" if self.names else f"column {column}"
 
-    def blocks(self, count: int | None = None) -> list[slice]:
+    def blocks(self, count: int | None = None, size: int = BLOCK_ENTRIES) -> list[slice]:
         """Split a pass over `count` of the rows (by default, all) into pieces of bounded work."""
         count = len(self) if count is None else count
-        length = max(1, BLOCK_ENTRIES * len(self) // max(1, self.n_entries))
+        length = max(1, size * len(self) // max(1, self.n_entries))
         return [slice(start, min(start + length, count)) for start in range(0, count, length)]
 
     def take(self, index: Indices | slice) -> Rows:
@@ -123,31 +124,21 @@ class Rows:
             return np.asarray(self.matrix.power(2).sum(axis=1))
         return np.asarray(np.einsum("ij,ij->i", self.matrix, self.matrix))
 
-    def column_moments(self) -> tuple[Floats, Floats]:
-        """Each column's mean and population deviation. A constant column's are exact."""
-        sample = self.take(slice(0, None, 1 + len(self) // 16))
-        origin = sample.take(slice(0, 1)).dense()[0]
-        # Deviations are squared in units of the column's size, or extreme ones would overflow.
-        size = sample._deviation_sums(np.zeros_like(origin), np.abs)
-        unit = np.ldexp(1.0, np.frexp(size)[1])
-        with np.errstate(invalid="ignore"):
-            offset = sum(part._deviation_sums(origin, np.asarray) for part in self.parts())
-        if not np.isfinite(mean := origin + offset / len(self)).all():
-            self.require_finite()
-        squares = sum(part._deviation_sums(mean, np.square, unit) for part in self.parts())
-        return mean, np.sqrt(squares / len(self)) * unit
+    def squared_distances(self, others: Rows) -> Floats:
+        """Between these rows and the others, from their differences, so with no cancellation."""
+        if not (self.is_sparse or others.is_sparse):
+            return np.asarray(cdist(self.matrix, others.matrix, "sqeuclidean"))
+        mine, theirs = sparse.csr_array(self.matrix), sparse.csr_array(others.matrix)
+        is_used = np.bincount(mine.indices, minlength=self.n_columns) > 0
+        shared = cdist(mine[:, is_used].toarray(), theirs[:, is_used].toarray(), "sqeuclidean")
+        return np.asarray(shared + Rows(theirs[:, ~is_used]).squared_norms())
 
-    def _deviation_sums(
-        self, centre: Floats, function: Callable[[Floats], Floats], unit: Floats | None = None
-    ) -> Floats:
-        """Σ function((x - centre)/unit) down each column."""
-        unit = np.ones_like(centre) if unit is None else unit
-        if not self.is_sparse:
-            return np.asarray(function((self.matrix - centre) * (1 / unit)).sum(axis=0))
-        columns, width = self.matrix.indices, self.n_columns
-        stored = function((self.matrix.data - centre[columns]) / unit[columns])
-        n_zeros = len(self) - np.bincount(columns, minlength=width)
-        return np.bincount(columns, stored, width) + n_zeros * function(-centre / unit)
+    def blank(self, is_chosen: Array) -> None:
+        """Zero some rows. The one method that writes, for a copy that the caller owns."""
+        if self.is_sparse:
+            self.matrix.data[is_chosen.repeat(np.diff(self.matrix.indptr))] = 0
+        else:
+            self.matrix[is_chosen] = 0
 
     def standardised(self, centre: Floats, scale: Floats) -> Rows:
         """A float64 copy holding (x - centre)/scale. Sparse rows stay sparse if centre is 0."""

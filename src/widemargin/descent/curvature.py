@@ -51,7 +51,7 @@ def softest_directions(objective: Objective, points: Floats, count: int) -> Floa
         return np.ones((1, *points.shape))
     if len(points) > MAX_DENSE:
         modes = [_extreme_mode(objective, x[:, None], "SA")[1] for x in points.T]
-        return np.array([np.transpose(modes)])
+        return np.asarray(np.column_stack(modes)[None], np.float64)
     hessians = np.nan_to_num(_hessians(objective, points), posinf=0, neginf=0)
     return np.asarray(np.linalg.eigh(hessians).eigenvectors.T[:count])
 
@@ -69,7 +69,7 @@ def _extreme_mode(objective: Objective, column: Floats, which: str) -> tuple[flo
 
     def bend(direction: Floats) -> Floats:
         sides = objective.gradients(column + reach * np.outer(direction, [1, -1]))
-        return np.asarray(sides[:, 0] - sides[:, 1]) / (2 * reach)
+        return np.asarray((sides[:, 0] - sides[:, 1]) / (2 * reach))
 
     start = np.cos(np.arange(len(column)))
     hessian = LinearOperator((len(column),) * 2, bend, dtype=np.float64)

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from widemargin.data.convert import as_rows
 from widemargin.data.labels import two_classes
+from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
 from widemargin.descent.driver import Schedule, drive, step_sizes
 from widemargin.descent.rules import Rule, Sign
@@ -82,7 +83,7 @@ class _Loss:
     """F and its gradient. The driver asks for the value first, which leaves the rest behind."""
 
     def __init__(self, rows: Rows, signs: Signs, norm: float) -> None:
-        mean, _ = rows.column_moments()
+        mean, _ = column_moments(rows)
         self._rows, self._norm = rows.take(np.argsort(signs, kind="stable")), norm
         self._centre = self._rows.shiftable(mean)
         self._rows = self._rows.shifted(self._centre)

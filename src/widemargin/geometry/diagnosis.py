@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from widemargin.data.convert import as_rows
+from widemargin.data.moments import column_moments
+from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats
 
 # A leading group of columns dominates if it holds this share of the squared distances, and each
@@ -85,7 +87,10 @@ def diagnose_scale(X: Any) -> ScaleDiagnosis:
     ((0,), (1,))
     """
     rows = as_rows(X)
-    _, deviations = rows.column_moments()
+    return _diagnose(rows, column_moments(rows)[1])
+
+
+def _diagnose(rows: Rows, deviations: Floats) -> ScaleDiagnosis:
     varies = deviations > 0
     relative = (deviations / (deviations.max() or 1.0)) ** 2
     shares = relative / (relative.sum() or 1.0)
@@ -103,11 +108,24 @@ def diagnose_scale(X: Any) -> ScaleDiagnosis:
     )
 
 
+def swamping_columns(rows: Rows, deviations: Floats) -> str | None:
+    """A warning's text, if a few columns all but decide the distances."""
+    ordered = np.sort(deviations)
+    if not ordered[-1] > DOMINANT_RATIO**0.5 * ordered[0]:
+        return None
+    diagnosis = _diagnose(rows, deviations)
+    if not 0 < len(diagnosis.dominant) <= NAMES_SHOWN:
+        return None
+    return f"{diagnosis.findings[0]} The other columns hardly count. Consider standardising X."
+
+
 def _dominant(shares: Floats, n_varying: int) -> Array:
     order = np.argsort(-shares, kind="stable")[:n_varying]
     count = int(np.searchsorted(np.cumsum(shares[order]), DOMINANT_SHARE)) + 1
     leaders, others = order[:count], order[count:]
-    stands_out = len(others) and shares[leaders[-1]] > DOMINANT_RATIO * np.median(shares[others])
+    stands_out = (
+        len(others) and shares[leaders[-1]] > DOMINANT_RATIO * shares[others[len(others) // 2]]
+    )
     return leaders if stands_out else order[:0]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.data.convert import as_rows
+from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.runtime.arrays import Floats
@@ -75,7 +76,7 @@ def standardize(X: Any) -> tuple[Any, Scaling]:
         Scales further rows alike, and takes rows and planes back to the original units.
     """
     rows = as_rows(X)
-    mean, deviation = rows.column_moments()
+    mean, deviation = column_moments(rows)
     centre = np.zeros_like(mean) if rows.is_sparse else mean
     scaling = Scaling(centre, np.where(deviation > 0, deviation, 1.0), rows.names)
     return rows.standardised(scaling.centre, scaling.scale).matrix, scaling

@@ -49,16 +49,19 @@ class PairwiseSupport:
         return cls(support, np.bincount(codes[support], minlength=n_classes), coefficients)
 
 
-def class_scores(pair_scores: Floats, n_classes: int) -> Floats:
-    """For each row and class, the pairs won, plus less than ⅓ for the scores, to break ties."""
+def class_scores(pair_scores: Floats, n_classes: int, *, break_ties: bool) -> Floats:
+    """For each row and class, the pairs won. To break ties, the scores add or take less than ⅓."""
     if n_classes == 2:
         return np.hstack([-pair_scores, pair_scores])
-    return _tally(np.ascontiguousarray(pair_scores), n_classes)
+    return _tally(np.ascontiguousarray(pair_scores), n_classes, 1 / 3 if break_ties else 0.0)
 
 
 @jit
-def _tally(pair_scores: Floats, n_classes: int) -> Floats:
-    totals, confidence = np.zeros((len(pair_scores), n_classes)), np.zeros(n_classes)
+def _tally(pair_scores: Floats, n_classes: int, reach: float) -> Floats:
+    totals, confidence = (
+        np.zeros((len(pair_scores), n_classes)),
+        np.zeros(n_classes),
+    )
     for row in range(len(pair_scores)):
         pair = 0
         for first in range(n_classes):
@@ -69,6 +72,6 @@ def _tally(pair_scores: Floats, n_classes: int) -> Floats:
                 confidence[second] -= score
                 pair += 1
         for label in range(n_classes):
-            totals[row, label] += confidence[label] / (3 * (abs(confidence[label]) + 1))
+            totals[row, label] += reach * confidence[label] / (abs(confidence[label]) + 1)
             confidence[label] = 0
     return totals

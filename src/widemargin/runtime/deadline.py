@@ -2,6 +2,7 @@
 
 import math
 import time
+from concurrent.futures import CancelledError
 
 
 class Deadline:
@@ -11,6 +12,14 @@ class Deadline:
         if max_time is not None and not max_time > 0:
             raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}.")
         self._end = math.inf if max_time is None else time.monotonic() + max_time
+
+    def abandon(self) -> None:
+        """Tell the solves on other threads that their results are not wanted."""
+        self._end = -math.inf
+
+    def raise_if_abandoned(self) -> None:
+        if self._end == -math.inf:
+            raise CancelledError
 
     @property
     def seconds_left(self) -> float:

@@ -30,3 +30,7 @@ class NotSeparableError(ValueError):
 
 class UndecidedError(ValueError):
     """A hard-margin fit found neither a separating plane nor a proof that there is none."""
+
+
+class ScaleWarning(UserWarning):
+    """The units of a column or of the target make the fit all but ignore part of the data."""

@@ -1,20 +1,80 @@
-"""How many threads a job may use, and the way to share work among them."""
+"""How many threads a job may use, and the ways to share work among them."""
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Self, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def available_cores() -> int:
-    """The cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def thread_count(n_jobs: int | None = None) -> int:
+    """None or -1 is every core that this process may run on, -2 all but one, and so on."""
+    if n_jobs == 0:
+        raise ValueError("n_jobs cannot be 0. Use None for all cores.")
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = cores or 1
+    # joblib and Dask give each worker process its share of the cores through this variable.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    if n_jobs is None and share.isdigit():
+        cores = min(cores, int(share))
+    return max(1, cores + 1 + (n_jobs or -1))
+
+
+class Workers:
+    """Threads for one job. They start when first needed and end with it, so a fork is safe."""
+
+    def __init__(self, count: int = 1) -> None:
+        self.count = count
+        self._executor: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._executor:
+            self._executor.shutdown()
+
+    def map(self, job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Apply `job` to each item, in parallel where it releases the GIL.
+
+        The calling thread takes part. An error or Ctrl-C drops the items not yet begun.
+        """
+        if min(self.count, len(items)) <= 1:
+            return [job(item) for item in items]
+        self._executor = self._executor or ThreadPoolExecutor(self.count - 1)
+        waiting, results = deque(enumerate(items)), {}
+
+        def work() -> None:
+            try:
+                while (task := _next(waiting)) is not None:
+                    results[task[0]] = job(task[1])
+            finally:
+                waiting.clear()
+
+        helpers = [self._executor.submit(work) for _ in range(min(self.count, len(items)) - 1)]
+        work()
+        for helper in helpers:
+            helper.result()
+        return [results[place] for place in range(len(items))]
+
+
+def _next(waiting: deque[Item]) -> Item | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
+
+
+def thread_map(job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """One parallel map on all the cores."""
+    with Workers(thread_count() if len(items) > 1 else 1) as workers:
+        return workers.map(job, items)
 
 
 def interruptibly(job: Callable[[], Result]) -> Result:
@@ -32,15 +92,3 @@ def interruptibly(job: Callable[[], Result]) -> Result:
 
     threading.Thread(target=work, daemon=True).start()
     return outcome.result()
-
-
-def thread_map(job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Apply `job` to each item, in parallel where it releases the GIL.
-
-    The threads end with the call, so a later fork is safe. Ctrl-C drops the items not yet begun.
-    """
-    threads = min(len(items), available_cores())
-    if threads <= 1:
-        return [job(item) for item in items]
-    with ThreadPoolExecutor(threads) as executor:
-        return list(executor.map(job, items))

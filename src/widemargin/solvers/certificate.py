@@ -11,6 +11,7 @@ class Status(StrEnum):
     OPTIMAL = "optimal"
     INFEASIBLE = "infeasible"  # proved: no plane separates the classes
     STALLED = "stalled"  # rounding or a size limit stopped progress
+    ITERATION_LIMIT = "iteration_limit"
     TIME_LIMIT = "time_limit"
 
 

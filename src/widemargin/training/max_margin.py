@@ -1,6 +1,5 @@
 """The widest margin between two classes."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,8 @@ from widemargin.geometry.norms import check_norm
 from widemargin.models.margin_result import MarginResult, Witness
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.deadline import Deadline
-from widemargin.solvers.certificate import Certificate, Status
+from widemargin.solvers.certificate import Status
+from widemargin.solvers.hard_margin.bounds import certify
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
 from widemargin.solvers.hard_margin.solve import solve_hard_margin
 
@@ -55,20 +55,17 @@ def max_margin(
     deadline = Deadline(max_time)
     rows = as_rows(X)
     classes, signs = two_classes(y, len(rows))
-    return solve_for_result(Problem(rows, signs, bool(fit_intercept)), classes, deadline, norm)
+    return _solve(Problem(rows, signs, bool(fit_intercept)), classes, deadline, norm)
 
 
-def solve_for_result(
-    problem: Problem, classes: Array, deadline: Deadline, norm: float = 2
-) -> MarginResult:
+def _solve(problem: Problem, classes: Array, deadline: Deadline, norm: float = 2) -> MarginResult:
     solution = solve_hard_margin(problem, deadline)
     if norm != 2 and solution.candidate.w is not None:
         from widemargin.solvers.hard_margin.linear_program import change_norm  # slow to import
 
         solution = change_norm(problem, solution, norm, deadline)
-    found, (lower, upper) = solution.candidate, solution.bounds
-    violation = 1 - lower / upper if upper > 0 else 0.0
-    certificate = Certificate(solution.status, _objective(lower), _objective(upper), violation)
+    found, lower = solution.candidate, solution.bounds.lower
+    certificate = certify(solution.bounds, solution.status)
     undecided = MarginResult(
         None, solution.bounds, classes, problem.fit_intercept, norm, certificate
     )
@@ -87,11 +84,6 @@ def solve_for_result(
         weights=found.weights,
         nearest_points=_nearest_points(problem, found),
     )
-
-
-def _objective(margin: float) -> float:
-    """½‖w‖² for the plane that has this margin."""
-    return 0.5 / margin / margin if margin > 0 else math.inf
 
 
 def _nearest_points(problem: Problem, found: Candidate) -> Floats:

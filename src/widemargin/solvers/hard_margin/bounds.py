@@ -3,6 +3,7 @@
 Any plane's margin is a lower bound. Any two points of the hulls give an upper bound.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from widemargin.geometry.norms import DUAL_NORM, length
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit
 from widemargin.runtime.rounding import EPSILON, add_product
+from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
 
 
@@ -64,3 +66,11 @@ def _ceiling_of_sum(X: Storage, factors: Floats, n_columns: int) -> Floats:
     for j in range(n_columns):
         totals[j] = abs(totals[j] + lost[j]) + (len(factors) * EPSILON) ** 2 * magnitudes[j]
     return totals
+
+
+def certify(bounds: Bounds, status: Status) -> Certificate:
+    """The bounds in terms of the objective ½‖w‖², which is ½/margin²."""
+    primal, dual = (0.5 / margin / margin if margin > 0 else math.inf for margin in bounds)
+    return Certificate(
+        status, primal, dual, 1 - bounds.lower / bounds.upper if bounds.upper else 0.0
+    )

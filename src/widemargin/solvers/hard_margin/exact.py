@@ -4,13 +4,15 @@ It starts from the rows that floating point found, so it usually takes a single 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import flint
 import numpy as np
 
-from widemargin.data.rational import ExactMatrix, to_float
+from widemargin.data.rational import ExactMatrix, rational, to_float
 from widemargin.data.scan import score_floors
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.deadline import Deadline
@@ -36,6 +38,9 @@ class Allowance:
         if self.units < 0 or self.deadline.passed:
             raise OutOfReach
 
+    def spend_on_solve(self, size: int, bits: int) -> None:
+        self.spend(size**3 * (bits + size.bit_length()) ** 2 / SOLVE_STEPS_PER_UNIT)
+
 
 @dataclass(frozen=True)
 class ExactPlane:
@@ -50,7 +55,7 @@ class ExactPlane:
     def of(cls, w: Floats, b: float) -> "ExactPlane":
         columns = np.flatnonzero(w)
         exact = ExactMatrix.of(w[columns, None])
-        return cls(columns, exact.integers, 1 / exact.unit, flint.fmpq(*b.as_integer_ratio()))
+        return cls(columns, exact.integers, 1 / exact.unit, rational(b))
 
     def rounded(self, n_columns: int) -> tuple[Floats, float]:
         w = np.zeros(n_columns)
@@ -89,7 +94,8 @@ class ExactFace:
 
     support: Indices
     weights: list[Any]
-    plane: ExactPlane | None  # None if v = 0
+    plane: ExactPlane | None  # None if v = 0, and in a kernel's space
+    is_touching: bool  # whether v = 0
 
     @property
     def margin(self) -> float:
@@ -116,32 +122,37 @@ class ExactFace:
 
 def settle(problem: Problem, face: ExactFace, allowance: Allowance) -> ExactFace:
     """Go on from a face to the exact optimum over all the rows."""
+    shortest = partial(_shortest_in_span, problem, allowance)
     while face.plane is not None:
         row = face.plane.row_below(flint.fmpq(1), problem, allowance)
         if row is None:
             break
-        face = _descend(problem, np.append(face.support, row), [*face.weights, 0], allowance)
+        face = descend(shortest, np.append(face.support, row), [*face.weights, 0])
     return face
 
 
 def nearest_among(problem: Problem, start: Candidate, allowance: Allowance) -> ExactFace:
     """Move a candidate's weights, exactly, to the shortest v that its rows can reach."""
-    support, weights = start.support, start.weights
-    groups = problem.groups(support)
-    exact = np.array([flint.fmpq(*weight.as_integer_ratio()) for weight in weights.tolist()])
-    for group in range(problem.n_groups):
-        exact[groups == group] /= exact[groups == group].sum()
+    shortest, groups = partial(_shortest_in_span, problem, allowance), problem.groups(start.support)
     try:
-        return _descend(problem, support, list(exact), allowance)
+        return descend(shortest, start.support, summing_to_one(start.weights, groups))
     except ZeroDivisionError:  # the rows are dependent: begin again from one of each group
         firsts = np.unique(groups, return_index=True)[1]
-        return _descend(problem, support[firsts], [flint.fmpq(1)] * len(firsts), allowance)
+        return descend(shortest, start.support[firsts], [flint.fmpq(1)] * len(firsts))
 
 
-def _descend(
-    problem: Problem, support: Indices, weights: list[Any], allowance: Allowance
+def summing_to_one(weights: Floats, groups: Indices) -> list[Any]:
+    exact = np.array([rational(weight) for weight in weights.tolist()])
+    for group in np.unique(groups):
+        exact[groups == group] /= exact[groups == group].sum()
+    return list(exact)
+
+
+def descend(
+    shortest: Callable[[Indices], ExactFace], support: Indices, weights: list[Any]
 ) -> ExactFace:
-    while min((face := _shortest_in_span(problem, support, allowance)).weights) <= 0:
+    """Move towards the shortest v in the rows' span, dropping each whose weight runs out."""
+    while min((face := shortest(support)).weights) <= 0:
         pairs = list(zip(weights, face.weights, strict=True))
         length = min((old / (old - new) for old, new in pairs if new < 0), default=1)
         weights = [old + length * (new - old) for old, new in pairs]
@@ -150,26 +161,28 @@ def _descend(
     return face
 
 
-def _shortest_in_span(problem: Problem, support: Indices, allowance: Allowance) -> ExactFace:
-    """Solve ZZᵀλ = Eᵀ·levels and Eλ = 1, where E marks the groups. Weights may be negative."""
-    rows, columns = problem.rows.take(support).compact()
-    size, n_groups = len(support), problem.n_groups
-    allowance.spend(size * len(columns) / ENTRIES_PER_UNIT)
-    Z = ExactMatrix.of(rows.dense() * problem.signs[support, None])
-    allowance.spend(size**3 * (2 * Z.bits + size.bit_length()) ** 2 / SOLVE_STEPS_PER_UNIT)
-
-    marks = (problem.groups(support)[:, None] == np.arange(n_groups)).astype(int)
-    gram = (Z.integers * Z.integers.transpose()).tolist()
+def solve_span(gram: list[list[Any]], groups: Indices) -> tuple[list[Any], list[Any]]:
+    """λ and the levels in Gλ = Eᵀ·levels, Eλ = 1, where E marks the groups. λ may be negative."""
+    size, n_groups = len(groups), int(groups.max()) + 1
+    marks = (groups[:, None] == np.arange(n_groups)).astype(int)
     system = [products + mark for products, mark in zip(gram, (-marks).tolist(), strict=True)]
     system += [mark + [0] * n_groups for mark in marks.T.tolist()]
     target = flint.fmpz_mat([[0]] * size + [[1]] * n_groups)
     solution = flint.fmpz_mat(system).solve(target).entries()
-    weights, levels = solution[:size], solution[size:]
+    return solution[:size], solution[size:]
 
-    level = sum(levels) / n_groups  # ‖v‖² is the sum of the levels
+
+def _shortest_in_span(problem: Problem, allowance: Allowance, support: Indices) -> ExactFace:
+    rows, columns = problem.rows.take(support).compact()
+    allowance.spend(len(support) * len(columns) / ENTRIES_PER_UNIT)
+    Z = ExactMatrix.of(rows.dense() * problem.signs[support, None])
+    allowance.spend_on_solve(len(support), 2 * Z.bits)
+    gram = (Z.integers * Z.integers.transpose()).tolist()
+    weights, levels = solve_span(gram, problem.groups(support))
+    level = sum(levels) / len(levels)  # ‖v‖² is the sum of the levels
     if level == 0:
-        return ExactFace(support, weights, None)
-    tops, common = flint.fmpq_mat(size, 1, weights).numer_denom()
+        return ExactFace(support, weights, None, is_touching=True)
+    tops, common = flint.fmpq_mat(len(support), 1, weights).numer_denom()
     v = Z.integers.transpose() * tops
     plane = ExactPlane(columns, v, common * level * Z.unit, (levels[0] - level) / level)
-    return ExactFace(support, weights, plane)
+    return ExactFace(support, weights, plane, is_touching=False)

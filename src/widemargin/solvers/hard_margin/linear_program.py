@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize, sparse
 
+from widemargin.data.moments import column_moments
 from widemargin.data.scan import score_floors
 from widemargin.geometry.norms import length
 from widemargin.runtime.arrays import Indices
@@ -55,7 +56,7 @@ def _solve_pool(
     """HiGHS's tolerances are absolute, so the unknown is u = w/‖guide‖, on centred rows."""
     assert guide.w is not None
     rows, columns = problem.rows.take(pool).compact()
-    centre = rows.shiftable(rows.column_moments()[0]) * problem.fit_intercept
+    centre = rows.shiftable(column_moments(rows)[0]) * problem.fit_intercept
     size, signs, width = length(guide.w, norm), problem.signs[pool], len(columns)
     Z = sparse.diags_array(signs * size) @ sparse.csr_array(rows.shifted(centre).matrix)
     intercept = sparse.csr_array(signs[:, None] * float(problem.fit_intercept))

@@ -7,7 +7,8 @@ from widemargin.data.storage import add_row
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.jit import jit
-from widemargin.solvers.hard_margin.face import SHAKY, Face, append, solve_transposed
+from widemargin.solvers.face import Face
+from widemargin.solvers.hard_margin.append import SHAKY, append
 from widemargin.solvers.hard_margin.pool import Points, Pool
 from widemargin.solvers.hard_margin.problem import Candidate, Problem, normalised
 from widemargin.solvers.hard_margin.wolfe import TOUCHING, UNFINISHED, pivot
@@ -62,12 +63,7 @@ def _factor_in_one_block(pool: Pool, face: Face, chosen: Indices) -> Indices:
     floor = SHAKY * pool.points.lifted_norms[chosen].max()
     factor, order, size, _ = lapack.dpstrf(gram.T, tol=floor, lower=True, overwrite_a=True)
     members, others = np.split(chosen[order - 1], [size])
-    face.size[0] = size
-    face.members[:size], face.weights[:size] = members, pool.start[members]
-    face.R[:size, :size] = factor.T[:size, :size]
-    for group in range(pool.points.n_groups):
-        face.carried[group, :size] = pool.points.groups[members] == group
-        solve_transposed(face.R, face.carried[group, :size])
+    face.fill(members, pool.start[members], factor.T[:size, :size], pool.points.groups[members])
     return others
 
 

@@ -8,6 +8,7 @@ every direction. Its answer is a hint: the caller checks it against the data its
 
 import numpy as np
 
+from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
 from widemargin.data.scan import accurate_scores
 from widemargin.runtime.deadline import Deadline
@@ -27,7 +28,7 @@ def search_whitened(problem: Problem, deadline: Deadline) -> Candidate | None:
     each_class = [problem.signs.argmin(), problem.signs.argmax()]
     index = np.union1d(np.arange(affordable) * count // affordable, each_class)
     rows = problem.rows.take(index)
-    centre = rows.column_moments()[0] * problem.fit_intercept
+    centre = column_moments(rows)[0] * problem.fit_intercept
     centred = rows.dense() - centre
     reach = np.abs(centred).max(axis=0)
     reach[reach == 0] = 1

@@ -1,4 +1,4 @@
-"""The active points, with a triangular factor that is updated as they come and go.
+"""Adding a point to the face.
 
 The lifted active points are the columns of A, and RᵀR = AᵀA. No Q is stored, so sparse points
 stay sparse. Inner products alone would square the condition number; whenever that could matter,
@@ -7,13 +7,13 @@ as QR.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.data.storage import add_row, row_dot
-from widemargin.runtime.arrays import Floats, Indices, add_multiple, dot
-from widemargin.runtime.jit import jit, jit_vectorised
+from widemargin.runtime.arrays import Floats, add_multiple, dot
+from widemargin.runtime.jit import jit
+from widemargin.solvers.face import Face, solve, solve_transposed
 from widemargin.solvers.hard_margin.pool import Points
 
 # Both are the squared sine of the angle between a point and the span of those before it.
@@ -21,45 +21,6 @@ SHAKY = 1e-6  # below this, inner products have lost too many digits
 DEPENDENT = 1e-28  # below this, the angle is rounding noise
 CORRECTED = 1e-3  # the share of a residual's square that may still lie in the span
 MAX_CORRECTIONS = 6
-
-
-class Face(NamedTuple):
-    """Arrays with room to grow. The first `size[0]` places of each are in use."""
-
-    size: Indices
-    members: Indices
-    weights: Floats
-    R: Floats
-    # Vectors in the coordinates of R, which turn with it: R⁻ᵀ times the indicator of each group,
-    # and last R⁻ᵀ times the gradient.
-    carried: Floats
-
-    @classmethod
-    def empty(cls, capacity: int, n_groups: int) -> "Face":
-        return cls(
-            size=np.zeros(1, np.intp),
-            members=np.zeros(capacity, np.intp),
-            weights=np.zeros(capacity),
-            R=np.empty((capacity, capacity)),
-            carried=np.zeros((n_groups + 1, capacity)),
-        )
-
-
-@jit_vectorised
-def solve_transposed(R: Floats, x: Floats) -> None:
-    """x ← R⁻ᵀx."""
-    size = len(x)
-    for i in range(size):
-        x[i] /= R[i, i]
-        add_multiple(x[i + 1 :], -x[i], R[i, i + 1 : size])
-
-
-@jit_vectorised
-def solve(R: Floats, x: Floats) -> None:
-    """x ← R⁻¹x."""
-    size = len(x)
-    for i in range(size - 1, -1, -1):
-        x[i] = (x[i] - dot(R[i, i + 1 : size], x[i + 1 :])) / R[i, i]
 
 
 @jit
@@ -126,37 +87,3 @@ def _correct(face: Face, points: Points, lifted: Floats, column: Floats) -> floa
         if inside <= CORRECTED * whole:
             return whole - inside
     return 0.0
-
-
-@jit
-def remove(face: Face, place: int) -> None:
-    """Drop the active point at `place`, and rotate R back into a triangle."""
-    R, last = face.R, face.size[0] - 1
-    for i in range(last + 1):
-        _close_gap(R[i, max(place, i - 1) : last + 1])
-    _close_gap(face.weights[place : last + 1])
-    for i in range(place, last):
-        face.members[i] = face.members[i + 1]
-        length = math.sqrt(R[i, i] ** 2 + R[i + 1, i] ** 2)
-        cosine, sine = R[i, i] / length, R[i + 1, i] / length
-        _rotate(R[i, i:last], R[i + 1, i:last], cosine, sine)
-        for k in range(len(face.carried)):
-            upper, lower = face.carried[k, i], face.carried[k, i + 1]
-            face.carried[k, i] = cosine * upper + sine * lower
-            face.carried[k, i + 1] = cosine * lower - sine * upper
-    face.size[0] = last
-
-
-@jit_vectorised
-def _close_gap(values: Floats) -> None:
-    for i in range(len(values) - 1):
-        values[i] = values[i + 1]
-
-
-@jit_vectorised
-def _rotate(upper: Floats, lower: Floats, cosine: float, sine: float) -> None:
-    for i in range(len(upper)):
-        upper[i], lower[i] = (
-            cosine * upper[i] + sine * lower[i],
-            cosine * lower[i] - sine * upper[i],
-        )

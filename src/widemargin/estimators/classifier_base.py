@@ -1,0 +1,97 @@
+"""What the kernel classifiers share: one against one, voting and the margin's geometry."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.estimators.kernel_base import KernelEstimator
+from widemargin.estimators.validation import check_classes, check_targets, class_weights
+from widemargin.geometry.hyperplane import Hyperplane
+from widemargin.models.pairs import PairwiseSupport, class_scores
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.training.classification import Labelling, fit_pairs
+from widemargin.training.task import Fitter
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit a machine to each pair of classes. A row of weight 0 counts as absent."""
+        space = self._space(X, sample_weight, has_intercept=getattr(self, "fit_intercept", True))
+        classes, codes = check_classes(check_targets(self, y, len(space.weights)))
+        factors = class_weights(getattr(self, "class_weight", None), classes, codes, space.weights)
+        labelling = Labelling(classes, codes, space.weights * factors[codes])
+        fitter, seed = self._fitter(labelling, space.weights), self._calibration_seed()
+        with self._solving(len(classes) * (len(classes) - 1) // 2) as (settings, progress):
+            machines, self._calibration = fit_pairs(
+                space, labelling, fitter, settings, progress, self._previous_guesses(), seed
+            )
+        self.classes_, self.class_weight_ = classes, factors
+        pairs = [(machine.rows, machine.coefficients) for machine in machines]
+        self._adopt(space, PairwiseSupport.gather(codes, len(classes), pairs), machines)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The class that wins the most pairs or, if probabilities were fitted, the likeliest."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        calibration = getattr(self, "_calibration", None)
+        scores = self._scores(X, signs_only=not (calibration or self.break_ties))
+        if calibration:
+            merits = calibration.probabilities(scores)
+        else:
+            merits = class_scores(scores, len(self.classes_), break_ties=self.break_ties)
+        return np.asarray(self.classes_[merits.argmax(axis=1)])
+
+    def decision_function(self, X: Any) -> Floats:
+        """With two classes, a score that is positive for the second.
+
+        With more, a score for each class ("ovr") or for each pair of classes ("ovo").
+        """
+        scores = self._scores(X)
+        if len(self.classes_) == 2:
+            return scores[:, 0]
+        if self.decision_function_shape == "ovo":
+            return scores
+        return class_scores(scores, len(self.classes_), break_ties=True)
+
+    def signed_distance(self, X: Any) -> Floats:
+        """The distance from the boundary in the kernel's space; a column a pair, if several."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            distances = self._scores(X) / self._model.norms
+        return distances[:, 0] if len(self.classes_) == 2 else distances
+
+    @property
+    def margin_(self) -> Any:
+        """1/‖w‖, half the width of the band; an array over the pairs if there are several."""
+        check_is_fitted(self)
+        with np.errstate(divide="ignore"):
+            margins = 1 / self._model.norms
+        return float(margins[0]) if len(margins) == 1 else margins
+
+    @property
+    def hyperplane_(self) -> Any:
+        """The boundary, with the linear kernel; a list over the pairs if there are several."""
+        check_is_fitted(self)
+        if self._model.planes is None:
+            raise AttributeError("hyperplane_ is only available when using a linear kernel")
+        return hyperplanes(self._model.planes, self._model.intercepts)
+
+    def _fitter(self, labelling: Labelling, sample_weights: Floats) -> Fitter:
+        raise NotImplementedError
+
+    def _calibration_seed(self) -> int | None:
+        return None
+
+
+def hyperplanes(planes: Floats, intercepts: Floats) -> Any:
+    """One plane or a list of them, with None where w is zero."""
+    found = [Hyperplane(w, b) if w.any() else None for w, b in zip(planes, intercepts, strict=True)]
+    return found[0] if len(found) == 1 else found

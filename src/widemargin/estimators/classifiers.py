@@ -1,0 +1,188 @@
+"""The kernel classifiers."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.estimators.classifier_base import KernelClassifier
+from widemargin.estimators.kernel_base import SoftMarginEstimator
+from widemargin.estimators.validation import RULES, Rule, number
+from widemargin.runtime.arrays import Floats
+from widemargin.training.classification import Labelling
+from widemargin.training.hard_margin import fit_hard_margin
+from widemargin.training.soft_margin import fit_c_svc, fit_nu_svc, largest_nu
+from widemargin.training.task import Fitter
+
+
+def _wants_probabilities(estimator: Any) -> bool:
+    if estimator.probability == "deprecated" or not estimator.probability:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _SoftMarginClassifier(KernelClassifier, SoftMarginEstimator):
+    probability: bool | str = False
+    class_weight: dict[Any, float] | str | None = None
+    random_state: Any = None
+
+    @available_if(_wants_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each class, in the order of `classes_`."""
+        scores = self._scores(X)
+        if self._calibration is None:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        return self._calibration.probabilities(scores)
+
+    @available_if(_wants_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`."""
+        return np.asarray(np.log(self.predict_proba(X)))
+
+    @property
+    def probA_(self) -> Floats:
+        """LIBSVM's A for each pair, in 1/(1 + exp(A·score + B)). Empty without probabilities."""
+        check_is_fitted(self)
+        return -self._calibration.slopes if self._calibration else np.empty(0)
+
+    @property
+    def probB_(self) -> Floats:
+        """LIBSVM's B for each pair. With two classes its score has the opposite sign to ours."""
+        check_is_fitted(self)
+        sign = 1 if len(self.classes_) == 2 else -1
+        return sign * self._calibration.offsets if self._calibration else np.empty(0)
+
+    def _calibration_seed(self) -> int | None:
+        if not hasattr(self, "predict_proba"):
+            return None
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SVC(_SoftMarginClassifier):
+    """The soft-margin classifier, with the parameters and attributes of scikit-learn's `SVC`.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The cost of a row's hinge loss. Infinity gives the exact hard margin, or raises
+        `NotSeparableError`.
+    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
+    gamma : {"scale", "auto"} or float, default="scale"
+    degree : int, default=3
+    coef0 : float, default=0.0
+    probability : bool, default=False
+        Calibrate probabilities on five folds. `predict` then gives the likeliest class.
+    class_weight : dict or "balanced", optional
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+    break_ties : bool, default=False
+    tol : float, default=1e-3
+        On the worst violation of the optimality conditions.
+    shrinking : bool, default=True
+    cache_size : float, default=200
+        Megabytes of kernel values to keep.
+    max_iter : int, default=-1
+    max_time : float, optional
+        Stop after about this many seconds, with a warning and a usable model.
+    n_jobs : int, optional
+        Threads; by default all that the process may use. Results do not depend on it.
+    warm_start : bool, default=False
+        Start from the last fit, if that had as many rows.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int or RandomState, optional
+        For the folds of the calibration. Nothing else is random.
+
+    Attributes
+    ----------
+    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_
+        As in scikit-learn, as are `coef_`, `n_iter_`, `fit_status_` and `shape_fit_`.
+    certificate_ : Certificate
+        Objectives are summed over the pairs, and the status and violation are the worst.
+    margin_ : float or ndarray of shape (n_pairs,)
+    hyperplane_ : Hyperplane or list
+        With the linear kernel.
+
+    Examples
+    --------
+    >>> model = SVC(kernel="linear").fit([[0], [1], [3], [4]], ["a", "a", "b", "b"])
+    >>> model.predict([[2.5]]).tolist(), round(model.margin_, 6), str(model.certificate_.status)
+    (['b'], 1.0, 'optimal')
+    """
+
+    C: float = 1.0
+
+    _rules: ClassVar[dict[str, Rule]] = RULES | {"C": number(lambda C: C > 0, "a number above 0")}
+
+    def _fitter(self, labelling: Labelling, sample_weights: Floats) -> Fitter:
+        return fit_hard_margin if math.isinf(self.C) else partial(fit_c_svc, C=self.C)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NuSVC(_SoftMarginClassifier):
+    """`SVC` with `nu` in place of `C`.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the weight is inside the margin, and at least this share is support.
+    """
+
+    nu: float = 0.5
+
+    def _fitter(self, labelling: Labelling, sample_weights: Floats) -> Fitter:
+        largest, complaint = _largest_nu(labelling, labelling.weights)
+        if self.nu > largest * (1 + 1e-12):
+            if self.nu > _largest_nu(labelling, sample_weights)[0] * (1 + 1e-12):
+                raise ValueError(f"specified nu is infeasible: {complaint}")
+            warnings.warn(f"With class_weight, nu is lowered to fit: {complaint}", stacklevel=3)
+        return partial(fit_nu_svc, nu=self.nu)
+
+
+def _largest_nu(labelling: Labelling, weights: Floats) -> tuple[float, str]:
+    totals = np.bincount(labelling.codes, weights)
+    lightest, heaviest = np.where(totals > 0, totals, np.inf).argmin(), totals.argmax()
+    light, heavy = labelling.classes[[lightest, heaviest]].tolist()
+    largest = largest_nu(totals[lightest], totals[heaviest])
+    digits = 10 ** (5 - math.floor(math.log10(largest)))  # rounded down, so that it can be used
+    return largest, (
+        f"class {light!r} is too small beside class {heavy!r}. "
+        f"The largest feasible nu is {math.floor(largest * digits + 1e-7) / digits:g}."
+    )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class HardMarginSVC(KernelClassifier):
+    """The exact hard margin, one against one for more than two classes.
+
+    `fit` raises `NotSeparableError`, with a witness, if two classes cannot be separated, and
+    `UndecidedError` if precision or time runs out first. The attributes are those of `SVC`, and so
+    are the parameters not listed here.
+
+    Parameters
+    ----------
+    kernel : {"linear", "rbf", "poly", "precomputed"} or callable, default="linear"
+    fit_intercept : bool, default=True
+
+    Examples
+    --------
+    >>> round(HardMarginSVC().fit([[0, 0], [6, 8]], [0, 1]).margin_, 12)
+    5.0
+    """
+
+    kernel: str | Callable[[Any, Any], Any] = "linear"
+    fit_intercept: bool = True
+
+    def _fitter(self, labelling: Labelling, sample_weights: Floats) -> Fitter:
+        return partial(fit_hard_margin, fit_intercept=bool(self.fit_intercept))

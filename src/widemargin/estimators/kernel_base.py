@@ -1,0 +1,184 @@
+"""What the kernel estimators share: parameters, fitted attributes and scoring.
+
+Estimators are dataclasses, whose generated __init__ is just what scikit-learn asks for.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.estimators.validation import (
+    RULES,
+    Rule,
+    check_parameters,
+    check_rows,
+    check_weights,
+)
+from widemargin.models.pairs import PairwiseSupport
+from widemargin.runtime.arrays import Floats
+from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.progress import Progress
+from widemargin.runtime.threads import Workers, thread_count
+from widemargin.solvers.certificate import Certificate, Status
+from widemargin.solvers.dual.state import Settings
+from widemargin.training.machine import Guess, Machine
+from widemargin.training.space import KernelChoice, Space, call_kernel, count_samples, subset
+from widemargin.training.task import Fitter, Task
+
+ADVICE = {
+    Status.STALLED: "rounding stopped its progress. Standardise X, or raise tol or nu",
+    Status.ITERATION_LIMIT: "it reached max_iter. Raise that, or standardise X",
+    Status.TIME_LIMIT: "it reached max_time",
+}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class KernelEstimator(BaseEstimator):  # type: ignore[misc]
+    kernel: str | Callable[[Any, Any], Any] = "rbf"
+    degree: int = 3
+    gamma: str | float = "scale"
+    coef0: float = 0.0
+    cache_size: float = 200
+    verbose: bool | int = False
+    n_jobs: int | None = None
+    max_time: float | None = None
+
+    _rules: ClassVar[dict[str, Rule]] = RULES
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = self.kernel != "precomputed"
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    @property
+    def coef_(self) -> Any:
+        """w for each score, read-only. Only the linear kernel has it."""
+        if self.kernel != "linear":
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        check_is_fitted(self)
+        assert self._model.planes is not None
+        planes = self._model.planes.view()
+        planes.flags.writeable = False
+        return sparse.csr_matrix(planes) if sparse.issparse(self.support_vectors_) else planes
+
+    def _space(self, X: Any, sample_weight: Any, *, has_intercept: bool = True) -> Space:
+        """Check the parameters and the training input."""
+        check_parameters(self, self._rules)
+        if self.kernel == "precomputed" and sparse.issparse(X):
+            raise TypeError("Sparse precomputed kernels are not supported.")
+        if not callable(self.kernel):
+            X = check_rows(self, X, reset=True)
+        if self.kernel == "precomputed":
+            X.require_finite()
+        if self.kernel == "precomputed" and len(X) != X.n_columns:
+            raise ValueError(
+                f"Precomputed matrix must be a square matrix, not {len(X)}x{X.n_columns}."
+            )
+        choice = KernelChoice(self.kernel, self.gamma, self.degree, self.coef0)
+        weights = check_weights(sample_weight, count_samples(X))
+        return Space(X, choice, weights, int(self.cache_size * 2**20), has_intercept=has_intercept)
+
+    def _settings(self) -> Settings:
+        workers = Workers(thread_count(self.n_jobs))
+        return Settings(
+            cache_bytes=int(self.cache_size * 2**20),
+            deadline=Deadline(self.max_time),
+            workers=workers,
+        )
+
+    @contextmanager
+    def _solving(self, n_solves: int) -> Iterator[tuple[Settings, Progress]]:
+        settings = self._settings()
+        progress = Progress(type(self).__name__, n_solves, is_shown=bool(self.verbose))
+        with single_threaded_blas(), settings.workers, progress:
+            yield settings, progress
+
+    def _adopt(self, space: Space, support: PairwiseSupport, machines: Sequence[Machine]) -> None:
+        """Set the fitted attributes."""
+        self._model = model = space.model(support, machines)
+        self._guesses = [machine.guess for machine in machines]
+        self._support_samples = subset(space.X, support.rows) if callable(self.kernel) else None
+        self.support_, self.n_support_ = (
+            support.rows.astype(np.int32),
+            support.counts.astype(np.int32),
+        )
+        self.support_vectors_ = np.empty((0, 0)) if model.vectors is None else model.vectors.matrix
+        self.dual_coef_, self.intercept_ = support.coefficients, model.intercepts
+        if sparse.issparse(self.support_vectors_):
+            self.support_vectors_ = sparse.csr_matrix(self.support_vectors_)
+            self.dual_coef_ = sparse.csr_matrix(self.dual_coef_)
+        samples = space.X if callable(self.kernel) else space.X.matrix
+        self.shape_fit_ = getattr(samples, "shape", (len(space.weights),))
+        self.n_iter_: Any = np.array([machine.iterations for machine in machines], np.int32)
+        self.certificate_ = found = Certificate.joint([machine.certificate for machine in machines])
+        self.fit_status_ = int(found.status != Status.OPTIMAL)
+        if self.fit_status_:
+            warnings.warn(
+                f"Solver terminated early: {ADVICE[found.status]}. The optimality conditions hold "
+                f"to {found.violation:.2g}, and the duality gap is {found.gap:.2g}.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+    def _scores(self, X: Any, *, signs_only: bool = False) -> Floats:
+        """A column for each pair of classes, or just one."""
+        if not hasattr(self, "_model"):
+            check_is_fitted(self)
+        model = self._model
+        if callable(self.kernel):
+            K = np.empty((count_samples(X), 0))
+            if len(model.support.rows):
+                K = call_kernel(self.kernel, X, self._support_samples)
+            return model.scores_from_kernel(K)
+        rows = check_rows(self, X, reset=False)
+        rows.require_finite()
+        if model.vectors is None:
+            return model.scores_from_kernel(rows.in_columns(model.support.rows))
+        return model.scores(rows, thread_count(self.n_jobs), signs_only=signs_only)
+
+    def _previous_guesses(self) -> list[Guess | None]:
+        return []
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SoftMarginEstimator(KernelEstimator):
+    """The parameters of an iterative solve."""
+
+    tol: float = 1e-3
+    shrinking: bool = True
+    max_iter: int = -1
+    warm_start: bool = False
+
+    def _settings(self) -> Settings:
+        limits: dict[str, Any] = {"tol": self.tol, "max_iterations": self.max_iter}
+        return replace(super()._settings(), shrinking=self.shrinking, **limits)
+
+    def _previous_guesses(self) -> list[Guess | None]:
+        return getattr(self, "_guesses", []) if self.warm_start else []
+
+    def _fit_one_machine(self, space: Space, targets: Floats, fitter: Fitter) -> None:
+        index, guess = space.weights.nonzero()[0], next(iter(self._previous_guesses()), None)
+        with self._solving(1) as (settings, progress):
+            reporting = replace(settings, report=progress.reporter(0))
+            machine = fitter(
+                Task(space, index, targets[index], space.weights[index], reporting, guess)
+            )
+            progress.finish(0)
+        counts = np.array([len(machine.rows)])
+        self._adopt(
+            space, PairwiseSupport(machine.rows, counts, machine.coefficients[None]), [machine]
+        )
+        self.n_iter_ = machine.iterations

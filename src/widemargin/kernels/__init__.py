@@ -1,0 +1,1 @@
+"""Kernel values, computed in tiles by matrix products and never stored whole."""

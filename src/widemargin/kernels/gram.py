@@ -1,0 +1,107 @@
+"""The kernel matrix as an operator. Solvers see no more of a kernel than this."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from widemargin.kernels.on_demand import KernelRows
+from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.threads import Workers
+
+Precision: TypeAlias = type[np.float32] | type[np.float64]
+
+PANEL_ENTRIES = 1 << 22  # in a panel made only for one product
+SERIAL = Workers()
+
+
+class Panel(ABC):
+    """Some rows, ready for kernel values against another panel of the same kernel and precision."""
+
+    precision: Precision
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, places: Indices | slice) -> Panel: ...
+
+    @abstractmethod
+    def evaluate(self, targets: Panel, output: Output, workers: Workers = SERIAL) -> None:
+        """Compute K, with a row for each of these rows and a column for each target."""
+
+    def on_demand(self) -> KernelRows | None:
+        """The kernel among these rows, a row at a time, if that is cheap."""
+        return None
+
+    def matrix(self, targets: Panel, workers: Workers = SERIAL) -> Array:
+        store = np.empty((len(self), len(targets)), self.precision)
+        self.evaluate(targets, Output(store=store, slots=np.arange(len(self))), workers)
+        return store
+
+    def product(self, coefficients: Floats, targets: Panel, workers: Workers = SERIAL) -> Floats:
+        """coefficients·K, for one vector of coefficients or several."""
+        table = np.atleast_2d(coefficients)
+        sums = np.zeros((len(table), len(targets)))
+        self.evaluate(targets, Output(table, sums), workers)
+        return sums if coefficients.ndim == 2 else sums[0]
+
+
+@dataclass(frozen=True)
+class Output:
+    """What to do with K: add coefficients·K to `sums`, copy row i to store[slots[i]], or both."""
+
+    coefficients: Any = None
+    sums: Any = None
+    store: Any = None
+    slots: Any = None
+
+
+class Crew(Protocol):
+    @property
+    def workers(self) -> Workers: ...
+
+    @property
+    def deadline(self) -> Deadline: ...
+
+
+class Gram(ABC):
+    """The kernel between the rows of one data set."""
+
+    row_entries: int  # in a row of a panel
+    is_cheap: bool  # whether a value is recomputed sooner than it is fetched from a cache
+
+    @abstractmethod
+    def panel(self, index: Indices, precision: Precision) -> Panel: ...
+
+    @abstractmethod
+    def sensitivities(self, index: Indices) -> Floats:
+        """For each row, about how many units of roundoff its kernel values are off by."""
+
+    @abstractmethod
+    def suits_single_precision(self, index: Indices) -> bool: ...
+
+    def product(
+        self,
+        sources: Indices,
+        coefficients: Floats,
+        targets: Indices,
+        precision: Precision,
+        crew: Crew,
+    ) -> Floats:
+        """Σ coefficientᵢ·K(sourceᵢ, target) for each target, in bounded memory."""
+        sums, length = np.zeros(len(targets)), max(1024, PANEL_ENTRIES // self.row_entries)
+        for first in range(0, len(targets) if len(sources) else 0, length):
+            part = self.panel(targets[first : first + length], precision)
+            for start in range(0, len(sources), 2 * length):
+                chosen = slice(start, start + 2 * length)
+                panel = self.panel(sources[chosen], precision)
+                sums[first : first + length] += panel.product(
+                    coefficients[chosen], part, crew.workers
+                )
+                crew.deadline.raise_if_abandoned()
+        return sums

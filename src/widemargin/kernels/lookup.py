@@ -1,0 +1,58 @@
+"""Kernels that the user supplies, as a matrix or as a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin.kernels.gram import SERIAL, Gram, Output, Panel, Precision
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.threads import Workers
+
+Lookup = Callable[[Indices, Indices], Floats]
+
+BLOCK_VALUES = 1 << 21  # asked for at once
+
+
+@dataclass(frozen=True, eq=False)
+class LookupPanel(Panel):
+    lookup: Lookup
+    index: Indices
+    precision: Precision = np.float64
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, places: Indices | slice) -> LookupPanel:
+        return LookupPanel(self.lookup, self.index[places])
+
+    def evaluate(self, targets: Any, output: Output, workers: Workers = SERIAL) -> None:
+        height = max(1, BLOCK_VALUES // max(1, len(targets)))
+        for start in range(0, len(self), height):
+            piece = slice(start, start + height)
+            values = self.lookup(self.index[piece], targets.index)
+            if output.sums is not None:
+                np.add(output.sums, output.coefficients[:, piece] @ values, out=output.sums)
+            if output.store is not None:
+                output.store[output.slots[piece]] = values
+
+
+class LookupGram(Gram):
+    row_entries = 1
+
+    def __init__(self, lookup: Lookup, count: int, *, is_cheap: bool) -> None:
+        self.lookup, self.is_cheap = lookup, is_cheap
+        sample = np.arange(0, count, 1 + count // 64)
+        self._size = float(np.abs(lookup(sample, sample)).max())
+
+    def panel(self, index: Indices, precision: Precision) -> Panel:
+        return LookupPanel(self.lookup, index)
+
+    def sensitivities(self, index: Indices) -> Floats:
+        return np.full(len(index), self._size)
+
+    def suits_single_precision(self, index: Indices) -> bool:
+        return False

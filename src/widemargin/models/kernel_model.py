@@ -1,0 +1,133 @@
+"""A fitted kernel machine: everything that prediction needs, and nothing that can change."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from widemargin.data.rows import Rows
+from widemargin.kernels.computed import FAR, ComputedPanel
+from widemargin.kernels.embedding import Embedding
+from widemargin.kernels.formulas import RBF
+from widemargin.kernels.gram import Precision
+from widemargin.models.pairs import PairwiseSupport, class_pairs
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.threads import Workers
+
+# Rows are scored in chunks of about this many multiplications: enough to fill tiles and repay a
+# thread, and few enough to share out evenly and answer Ctrl-C.
+CHUNK_WORK, CHUNK_ROWS, CHUNK_VALUES = 3e8, 256, 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class KernelModel:
+    """Scores Σ coefficientᵢ·K(supportᵢ, x) + intercept, one for each pair of classes.
+
+    A regressor or one-class model has one score. K comes from one of three places: `planes` if it
+    is linear, `embedding` and `vectors` if it is another built-in, and otherwise the caller.
+    """
+
+    support: PairwiseSupport
+    intercepts: Floats
+    norms: Floats  # ‖w‖ for each score
+    vectors: Rows | None = None
+    embedding: Embedding | None = None
+    planes: Floats | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def scores(self, rows: Rows, threads: int = 1, *, signs_only: bool = False) -> Floats:
+        """Shaped (rows, scores). With `signs_only` the signs are right but the values are rough."""
+        if self.planes is not None:
+            return rows.times(self.planes.T) + self.intercepts
+        assert self.vectors is not None
+        work_each = max(1, self.vectors.n_entries + 20 * len(self.vectors))
+        length = max(CHUNK_ROWS, int(CHUNK_WORK / work_each))
+        length = min(length, max(64, CHUNK_VALUES // len(self.intercepts)))
+        is_rough = signs_only and len(rows) * work_each > 1e7 and self._suits_single_precision
+        chunks = [
+            np.arange(start, min(start + length, len(rows)))
+            for start in range(0, len(rows), length)
+        ]
+        score = self._rough_scores if is_rough else self._scores
+        with single_threaded_blas(), Workers(threads) as workers:
+            return np.concatenate(workers.map(lambda index: score(rows, index), chunks))
+
+    def scores_from_kernel(self, K: Floats) -> Floats:
+        """K holds the kernel between each row and each support row."""
+        return self._combine(
+            [self.support.coefficients[:, part] @ K[:, part].T for part in self._classes]
+        )
+
+    def _scores(self, rows: Rows, index: Indices) -> Floats:
+        return self._panel_scores(self._embed(rows, index, np.float64))
+
+    def _rough_scores(self, rows: Rows, index: Indices) -> Floats:
+        """Single precision, but double for the rows where its error could change a sign."""
+        targets = self._embed(rows, index, np.float32)
+        scores = self._panel_scores(targets)
+        errors = 2.0**-22 * (1 + np.minimum(targets.halves, 2 * FAR[np.float32]))
+        is_close = (np.abs(scores) / self._coefficient_sums).min(axis=1) <= errors
+        if is_close.any():
+            scores[is_close] = self._scores(rows, index[is_close])
+        return scores
+
+    def _panel_scores(self, targets: ComputedPanel) -> Floats:
+        return self._combine([score(targets) for score in self._scorers(targets.precision)])
+
+    def _combine(self, sums: list[Floats]) -> Floats:
+        """From each class's sums against each other class to the pairs' scores."""
+        if len(sums) == 1:
+            return sums[0].T + self.intercepts
+        table, (first, second) = np.array(sums), self._pairs
+        return np.asarray((table[first, second - 1] + table[second, first]).T + self.intercepts)
+
+    def _embed(self, rows: Rows, index: Indices, precision: Precision) -> ComputedPanel:
+        assert self.embedding is not None
+        return ComputedPanel.of(self.embedding, rows, index, precision)
+
+    def _scorers(self, precision: Precision) -> list[Callable[[ComputedPanel], Floats]]:
+        """For each class, its support made ready. Each support row is evaluated only once."""
+        assert self.vectors is not None
+        if precision not in self._prepared:
+            places = np.arange(len(self.vectors))
+            self._prepared[precision] = [
+                self._embed(self.vectors, places[part], precision).multiplier(
+                    self.support.coefficients[:, part]
+                )
+                for part in self._classes
+            ]
+        return self._prepared[precision]
+
+    @cached_property
+    def _prepared(self) -> dict[Precision, list[Callable[[ComputedPanel], Floats]]]:
+        return {}
+
+    @cached_property
+    def _classes(self) -> list[slice]:
+        if len(self.intercepts) == 1:
+            return [slice(None)]
+        return [slice(*ends) for ends in pairwise([0, *self.support.counts.cumsum().tolist()])]
+
+    @cached_property
+    def _pairs(self) -> Indices:
+        return np.array(class_pairs(len(self.support.counts))).T
+
+    @cached_property
+    def _coefficient_sums(self) -> Floats:
+        sizes = np.abs(self.support.coefficients)
+        sums = [sizes[:, part].sum(axis=1, keepdims=True) for part in self._classes]
+        return np.asarray(np.maximum(self._combine(sums)[0] - self.intercepts, 1e-300))
+
+    @cached_property
+    def _suits_single_precision(self) -> bool:
+        assert self.embedding is not None
+        assert self.vectors is not None
+        if self.embedding.kernel.kind != RBF or not len(self.vectors):
+            return False
+        return bool(np.median(self.embedding.half_norms(self.vectors)) < FAR[np.float32] / 4)

@@ -1,0 +1,143 @@
+"""The free variables of an active-set method, with a factor that is updated as they drop out.
+
+The objective is quadratic with Hessian RᵀR on these variables. Each lies between 0 and a cap, and
+the variables of each group keep their sum.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.runtime.arrays import Floats, Indices, add_multiple, dot
+from widemargin.runtime.jit import jit, jit_vectorised
+
+
+class Face(NamedTuple):
+    """Arrays with room to grow. The first `size[0]` places of each are in use."""
+
+    size: Indices
+    members: Indices
+    weights: Floats
+    R: Floats
+    # Vectors in the coordinates of R, which turn with it: R⁻ᵀ times the indicator of each group,
+    # and last R⁻ᵀ times the gradient.
+    carried: Floats
+
+    @classmethod
+    def empty(cls, capacity: int, n_groups: int) -> "Face":
+        return cls(
+            size=np.zeros(1, np.intp),
+            members=np.zeros(capacity, np.intp),
+            weights=np.zeros(capacity),
+            R=np.empty((capacity, capacity)),
+            carried=np.zeros((n_groups + 1, capacity)),
+        )
+
+    def fill(self, members: Indices, weights: Floats, R: Floats, groups: Indices) -> None:
+        """Start from a factor made elsewhere. All four arguments are in the members' order."""
+        self.size[0] = size = len(members)
+        self.members[:size], self.weights[:size], self.R[:size, :size] = members, weights, R
+        for group, indicator in enumerate(self.carried[:-1, :size]):
+            indicator[:] = groups == group
+            solve_transposed(self.R, indicator)
+
+
+@jit_vectorised
+def solve_transposed(R: Floats, x: Floats) -> None:
+    """x ← R⁻ᵀx."""
+    size = len(x)
+    for i in range(size):
+        x[i] /= R[i, i]
+        add_multiple(x[i + 1 :], -x[i], R[i, i + 1 : size])
+
+
+@jit_vectorised
+def solve(R: Floats, x: Floats) -> None:
+    """x ← R⁻¹x."""
+    size = len(x)
+    for i in range(size - 1, -1, -1):
+        x[i] = (x[i] - dot(R[i, i + 1 : size], x[i + 1 :])) / R[i, i]
+
+
+@jit
+def descend(face: Face, slopes: Floats, caps: Floats) -> Floats:
+    """Move to the minimum on the face, dropping each variable that meets a bound on the way.
+
+    `slopes`, `caps` and the moves returned have an entry for every variable, member or not.
+    """
+    gradient, moves = face.carried[-1], np.zeros(len(slopes))
+    for i in range(face.size[0]):
+        gradient[i] = slopes[face.members[i]]
+    solve_transposed(face.R, gradient[: face.size[0]])
+    while face.size[0]:
+        decrease = _newton_step(face)
+        length, blocker = 1.0, -1
+        for i in range(len(decrease)):
+            room = face.weights[i] if decrease[i] > 0 else caps[face.members[i]] - face.weights[i]
+            if room < length * abs(decrease[i]):
+                length, blocker = max(0.0, room) / abs(decrease[i]), i
+        for i in range(len(decrease)):
+            face.weights[i] = max(0.0, face.weights[i] - length * decrease[i])
+            moves[face.members[i]] -= length * decrease[i]
+            gradient[i] *= 1 - length
+        if blocker < 0:
+            break
+        _remove(face, blocker)
+    return moves
+
+
+@jit
+def _newton_step(face: Face) -> Floats:
+    """What to take off each weight to reach the minimum while each group keeps its sum."""
+    size = face.size[0]
+    gradient, sums = face.carried[-1, :size], face.carried[0, :size]
+    _project_out(gradient, sums)
+    if len(face.carried) == 3:
+        other_sums = face.carried[1, :size].copy()
+        _project_out(other_sums, sums)
+        _project_out(gradient, other_sums)
+    step = gradient.copy()
+    solve(face.R, step)
+    return step
+
+
+@jit
+def _project_out(vector: Floats, direction: Floats) -> None:
+    square = dot(direction, direction)
+    if square > 0:
+        add_multiple(vector, -dot(vector, direction) / square, direction)
+
+
+@jit
+def _remove(face: Face, place: int) -> None:
+    """Drop the variable at `place`, and rotate R back into a triangle."""
+    R, last = face.R, face.size[0] - 1
+    for i in range(last + 1):
+        _close_gap(R[i, max(place, i - 1) : last + 1])
+    _close_gap(face.weights[place : last + 1])
+    for i in range(place, last):
+        face.members[i] = face.members[i + 1]
+        length = math.sqrt(R[i, i] ** 2 + R[i + 1, i] ** 2)
+        cosine, sine = R[i, i] / length, R[i + 1, i] / length
+        _rotate(R[i, i:last], R[i + 1, i:last], cosine, sine)
+        for k in range(len(face.carried)):
+            upper, lower = face.carried[k, i], face.carried[k, i + 1]
+            face.carried[k, i] = cosine * upper + sine * lower
+            face.carried[k, i + 1] = cosine * lower - sine * upper
+    face.size[0] = last
+
+
+@jit_vectorised
+def _close_gap(values: Floats) -> None:
+    for i in range(len(values) - 1):
+        values[i] = values[i + 1]
+
+
+@jit_vectorised
+def _rotate(upper: Floats, lower: Floats, cosine: float, sine: float) -> None:
+    for i in range(len(upper)):
+        upper[i], lower[i] = (
+            cosine * upper[i] + sine * lower[i],
+            cosine * lower[i] - sine * upper[i],
+        )

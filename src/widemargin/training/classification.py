@@ -1,0 +1,105 @@
+"""Many classes from machines for two: one against one, with the pairs shared among threads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from widemargin.models.pairs import class_pairs
+from widemargin.models.probability import Calibration
+from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.progress import Progress
+from widemargin.runtime.threads import Workers
+from widemargin.solvers.certificate import Certificate, Status
+from widemargin.solvers.dual.state import Settings
+from widemargin.training.calibration import fit_sigmoid
+from widemargin.training.machine import Guess, Machine
+from widemargin.training.space import Space
+from widemargin.training.task import Fitter, Task
+
+THREADED_FROM = 600  # rows in an average pair; smaller ones spend their time holding the GIL
+CACHE_SHARES = 4  # with many pairs each has this fraction of the cache, whatever the threads
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    classes: Array
+    codes: Indices  # each row's place in `classes`
+    weights: Floats
+
+
+def fit_pairs(
+    space: Space,
+    labelling: Labelling,
+    fitter: Fitter,
+    settings: Settings,
+    progress: Progress,
+    guesses: Sequence[Guess | None] = (),
+    calibration_seed: int | None = None,
+) -> tuple[list[Machine], Calibration | None]:
+    """A machine for each pair and, given a seed for its folds, their calibration."""
+    classes, codes, weights = vars(labelling).values()
+    pairs, labels = class_pairs(len(classes)), classes.tolist()
+    members = _members(codes, weights, len(classes))
+    sizes = [sum(len(members[code]) for code in pair) for pair in pairs]
+    threads = (
+        min(settings.workers.count, len(pairs)) if sum(sizes) > THREADED_FROM * len(pairs) else 1
+    )
+    if len(pairs) > 1:
+        # Asking also builds the kernel, before the threads share it.
+        needs_cache = not space.is_linear and not space.gram.is_cheap
+        settings = replace(settings, cache_bytes=settings.cache_bytes // CACHE_SHARES)
+        threads = min(threads, CACHE_SHARES if needs_cache else len(classes))
+
+    def fit(place: int) -> tuple[Machine, tuple[float, float]]:
+        positive, negative = pairs[place]
+        if not (len(members[positive]) and len(members[negative])):
+            return _walkover(len(members[positive]), len(members[negative])), (100.0, 0.0)
+        index = (
+            members[-1]
+            if len(pairs) == 1
+            else np.sort(np.concatenate([members[positive], members[negative]]))
+        )
+        with Workers(settings.workers.count // threads) as workers:
+            task = Task(
+                space,
+                index,
+                targets=(codes[index] == positive) * 2.0 - 1,
+                weights=weights[index],
+                settings=replace(settings, workers=workers, report=progress.reporter(place)),
+                guess=guesses[place] if len(guesses) == len(pairs) else None,
+                labels=(labels[min(positive, negative)], labels[max(positive, negative)]),
+            )
+            machine, sigmoid = fitter(task), (0.0, 0.0)
+            if calibration_seed is not None:
+                sigmoid = fit_sigmoid(task, fitter, machine, calibration_seed)
+        progress.finish(place)
+        return machine, sigmoid
+
+    # Large pairs go first, so that the threads finish together.
+    order = sorted(range(len(pairs)), key=lambda place: -sizes[place] * (threads > 1))
+    with Workers(threads) as workers:
+        try:
+            results = dict(zip(order, workers.map(fit, order), strict=True))
+        except BaseException:
+            settings.deadline.abandon()  # or the other threads would finish their pairs first
+            raise
+    machines, sigmoids = zip(*(results[place] for place in range(len(pairs))), strict=True)
+    if calibration_seed is None:
+        return list(machines), None
+    slopes, offsets = np.array(sigmoids).T
+    return list(machines), Calibration(slopes, offsets, len(classes))
+
+
+def _members(codes: Indices, weights: Floats, n_classes: int) -> list[Indices]:
+    """The rows with weight in each class, and last those of all classes."""
+    kept = weights.nonzero()[0]
+    kept_codes = codes[kept]
+    return [*(kept[kept_codes == code] for code in range(n_classes)), kept]
+
+
+def _walkover(n_positive: int, n_negative: int) -> Machine:
+    """A class with no weight loses to any class that has some."""
+    intercept = float(np.sign(n_positive - n_negative))
+    certificate = Certificate(Status.OPTIMAL, 0.0, 0.0, 0.0)
+    return Machine(np.empty(0, np.intp), np.empty(0), intercept, 0.0, certificate)

@@ -1,0 +1,78 @@
+"""The five kinds of kernel SVM: each builds its dual problem and reads off its intercept."""
+
+import math
+from dataclasses import replace
+
+from widemargin.solvers.certificate import Status
+from widemargin.solvers.dual import problem as duals
+from widemargin.solvers.dual.solution import DualSolution
+from widemargin.solvers.dual.solve import solve_dual
+from widemargin.training.machine import Guess, Machine
+from widemargin.training.task import Task
+
+
+def fit_c_svc(task: Task, C: float) -> Machine:
+    return _fit(task, duals.c_classification(task.index, task.targets, C * task.weights))[0]
+
+
+def fit_nu_svc(task: Task, nu: float) -> Machine:
+    """The solution is rescaled so that free rows score ±1, as they do with a C."""
+    positive, total = task.weights[task.targets > 0].sum(), task.weights.sum()
+    nu = min(nu, largest_nu(positive, total - positive))  # for uneven folds and class weights
+    machine, solution = _fit(
+        task, duals.nu_classification(task.index, task.targets, task.weights, nu)
+    )
+    level, found = float(solution.levels[1] - solution.levels[0]) / 2, solution.certificate
+    scale = 1 / level if level > solution.error else 1.0
+    # With nu too small the shrunken hulls overlap, and w is whatever rounding leaves of zero.
+    is_vague = level <= solution.error or found.violation * scale > task.settings.tol
+    status = Status.STALLED if is_vague and found.status == Status.OPTIMAL else found.status
+    return replace(
+        machine,
+        coefficients=machine.coefficients * scale,
+        intercept=machine.intercept * scale,
+        norm=machine.norm * scale,
+        certificate=replace(found, status=status, violation=found.violation * scale),
+    )
+
+
+def largest_nu(one_weight: float, other_weight: float) -> float:
+    return float(2 * min(one_weight, other_weight) / (one_weight + other_weight))
+
+
+def fit_epsilon_svr(task: Task, C: float, epsilon: float) -> Machine:
+    return _fit(
+        task, duals.epsilon_regression(task.index, task.targets, C * task.weights, epsilon)
+    )[0]
+
+
+def fit_nu_svr(task: Task, C: float, nu: float) -> Machine:
+    return _fit(task, duals.nu_regression(task.index, task.targets, C * task.weights, nu))[0]
+
+
+def fit_one_class(task: Task, nu: float) -> Machine:
+    """The boundary passes just outside the free rows, so only rows at their bound are outliers.
+
+    Those hold at most a share nu of the weight.
+    """
+    machine, solution = _fit(task, duals.one_class(task.index, task.weights, nu))
+    level = solution.outputs.min(initial=solution.levels[0], where=solution.beta < task.weights)
+    return replace(machine, intercept=solution.error + 1e-13 * abs(level) - float(level))
+
+
+def _fit(task: Task, problem: duals.DualProblem) -> tuple[Machine, DualSolution]:
+    fits = task.guess is not None and task.guess.size == len(problem.variables.linear)
+    guess = task.guess.expanded() if task.guess and fits else None
+    solution = solve_dual(problem, task.space.gram, task.settings, guess)
+    coefficients = problem.coefficients(solution.beta)
+    support = coefficients.nonzero()[0]
+    machine = Machine(
+        rows=task.index[support],
+        coefficients=coefficients[support],
+        intercept=-float(solution.levels.sum()) / len(solution.levels),
+        norm=math.sqrt(max(solution.square, 0.0)),
+        certificate=solution.certificate,
+        iterations=solution.iterations,
+        guess=Guess.of(solution.beta),
+    )
+    return machine, solution

@@ -1,0 +1,143 @@
+"""The training rows together with their kernel."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from widemargin.data.convert import as_rows
+from widemargin.data.moments import column_moments
+from widemargin.data.rows import Rows
+from widemargin.geometry.diagnosis import swamping_columns
+from widemargin.kernels.computed import ComputedGram
+from widemargin.kernels.embedding import Embedding
+from widemargin.kernels.formulas import LINEAR, NAMES, Kernel
+from widemargin.kernels.gram import Crew, Gram
+from widemargin.kernels.lookup import LookupGram
+from widemargin.models.kernel_model import KernelModel
+from widemargin.models.pairs import PairwiseSupport
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.errors import ScaleWarning
+from widemargin.training.machine import Machine
+
+
+@dataclass(frozen=True)
+class KernelChoice:
+    """A kernel as the user names it."""
+
+    kernel: str | Callable[[Any, Any], Any] = "rbf"
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+
+
+class Space:
+    """`X` is `Rows`, a square matrix of them if precomputed, or anything for a callable kernel."""
+
+    def __init__(
+        self,
+        X: Any,
+        choice: KernelChoice,
+        weights: Floats,
+        cache_bytes: int,
+        *,
+        has_intercept: bool,
+    ) -> None:
+        self.X, self.choice, self.weights = X, choice, weights
+        self._cache_bytes, self._has_intercept = cache_bytes, has_intercept
+        self.is_linear, self.is_built_in = choice.kernel == "linear", choice.kernel in NAMES
+
+    @cached_property
+    def gram(self) -> Gram:
+        if self.is_built_in:
+            return ComputedGram(self._embed(), self.X)
+        count, function = len(self.weights), self.choice.kernel
+        if not callable(function):
+            matrix = self.X.matrix
+        elif 8 * count**2 <= self._cache_bytes:
+            matrix = call_kernel(function, self.X, self.X)
+        else:
+            return LookupGram(
+                lambda one, other: call_kernel(
+                    function, subset(self.X, one), subset(self.X, other)
+                ),
+                count,
+                is_cheap=False,
+            )
+        return LookupGram(lambda one, other: matrix[one[:, None], other], count, is_cheap=True)
+
+    def model(self, support: PairwiseSupport, machines: Sequence[Machine]) -> KernelModel:
+        intercepts = np.array([machine.intercept for machine in machines])
+        norms = np.array([machine.norm for machine in machines])
+        if not self.is_built_in:
+            return KernelModel(support, intercepts, norms)
+        vectors = Rows(self.X.take(support.rows).matrix)
+        if not self.is_linear:
+            assert isinstance(self.gram, ComputedGram)
+            return KernelModel(support, intercepts, norms, vectors, self.gram.embedding)
+        planes, intercepts = map(np.array, zip(*map(self._plane, machines), strict=True))
+        return KernelModel(support, intercepts, norms, vectors, planes=planes)
+
+    def scores(self, machine: Machine, index: Indices, crew: Crew) -> Floats:
+        """A machine's scores on some of the training rows."""
+        if machine.w is not None:
+            return self.X.take(index).times(machine.w) + machine.intercept  # type: ignore[no-any-return]
+        sums = self.gram.product(machine.rows, machine.coefficients, index, np.float64, crew)
+        return sums + machine.intercept
+
+    def _plane(self, machine: Machine) -> tuple[Floats, float]:
+        """w and b in the data's own units, from a machine fitted to centred rows."""
+        if machine.w is not None or not len(machine.rows):
+            return np.zeros(self.X.n_columns) if machine.w is None else machine.w, machine.intercept
+        assert isinstance(self.gram, ComputedGram)
+        embedding = self.gram.embedding
+        w = Rows(embedding.embed(self.X, machine.rows, np.float64)[0]).weighted_sum(
+            machine.coefficients
+        )
+        return w, machine.intercept - (
+            0.0 if embedding.centre is None else float(w @ embedding.centre)
+        )
+
+    def _embed(self) -> Embedding:
+        rows, (name, gamma, degree, coef0) = self.X, vars(self.choice).values()
+        means, deviations = column_moments(rows, self.weights)
+        if swamping := swamping_columns(rows, deviations):
+            warnings.warn(swamping, ScaleWarning, stacklevel=2)
+        if gamma == "auto":
+            gamma = 1 / rows.n_columns
+        elif gamma == "scale":  # one over the columns times the variance of all entries
+            means -= means.sum() / len(means)
+            with np.errstate(over="ignore"):
+                spread = float(deviations @ deviations + means @ means)
+            if name != "linear" and deviations.any() and not 1e-300 < spread < np.inf:
+                raise ValueError("The values of X are too large or small to square. Standardise X.")
+            gamma = 1 / spread if spread else 1.0
+        kernel = Kernel(NAMES.index(name), float(gamma), int(degree), float(coef0))
+        may_shift = kernel.kind == LINEAR and self._has_intercept
+        return Embedding.choose(kernel, rows, self.weights.nonzero()[0], may_shift=may_shift)
+
+
+def count_samples(X: Any) -> int:
+    return int(X.shape[0] if hasattr(X, "shape") else len(X))
+
+
+def subset(X: Any, index: Indices) -> Any:
+    """Some samples of whatever a callable kernel was given."""
+    if isinstance(X, list | tuple):
+        return [X[place] for place in index]
+    return getattr(X, "iloc", X.tocsr() if hasattr(X, "tocsr") else X)[index]
+
+
+def call_kernel(function: Callable[[Any, Any], Any], one: Any, other: Any) -> Floats:
+    values, shape = function(one, other), (count_samples(one), count_samples(other))
+    if np.shape(values) != shape:
+        raise ValueError(
+            f"The kernel must return shape {shape}, but it returned {np.shape(values)}."
+        )
+    rows = as_rows(values)
+    if not np.isfinite(matrix := rows.dense()).all():
+        raise ValueError("The kernel returned NaN or infinity.")
+    return matrix
