@@ -28,6 +28,8 @@ NAMES = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]
 def test_scikit_learns_checks(estimator, check):
     if "sample_weight_equivalence" in str(check):
         estimator.set_params(tol=1e-12)
+        if isinstance(estimator, NuSVC):  # these checks' classes are too uneven for the default
+            estimator.set_params(nu=0.3)
     check(estimator)
 
 

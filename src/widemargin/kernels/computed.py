@@ -32,7 +32,7 @@ NARROW = 160
 ON_DEMAND_ENTRIES = 100_000  # reading all the rows for each kernel row is quick from the cache
 CACHE_FROM = 180  # entries in a row
 APPLY_COST = 20  # of the kernel function, in multiplications
-THREAD_WORK, TASK_WORK = 2e7, 4e9  # multiplications that repay a thread, and that delay Ctrl-C
+THREAD_WORK, TASK_WORK = 5e6, 4e9  # multiplications that repay a thread, and that delay Ctrl-C
 
 _Job = tuple[Side, Array, Indices]  # some sources, with their coefficients and slots
 _NO_SLOTS, _NO_SUMS = np.empty(0, np.intp), np.empty((0, 0))

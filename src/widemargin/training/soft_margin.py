@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual import problem as duals
 from widemargin.solvers.dual.solution import DualSolution
@@ -17,12 +19,19 @@ def fit_c_svc(task: Task, C: float) -> Machine:
 
 def fit_nu_svc(task: Task, nu: float) -> Machine:
     """The solution is rescaled so that free rows score ±1, as they do with a C."""
-    positive, total = task.weights[task.targets > 0].sum(), task.weights.sum()
-    nu = min(nu, largest_nu(positive, total - positive))  # for uneven folds and class weights
+    negative, positive = np.bincount(task.targets > 0, task.weights)
+    feasible = min(nu, largest_nu(negative, positive))
+    # Only the weights' ratios matter, but the tolerance is absolute.
+    weights = task.weights / task.weights[(task.targets > 0) == (positive < negative)].mean()
     machine, solution = _fit(
-        task, duals.nu_classification(task.index, task.targets, task.weights, nu)
+        task, duals.nu_classification(task.index, task.targets, weights, feasible)
     )
-    level, found = float(solution.levels[1] - solution.levels[0]) / 2, solution.certificate
+    low, high = solution.levels.tolist()
+    # Class weights can push nu past what is feasible. The light class is then wholly inside the
+    # margin, and any level beyond it is optimal, so the excess moves the boundary on towards it.
+    excess = (1 - feasible / nu) * (high - low)
+    low, high = (low, high + excess) if positive < negative else (low - excess, high)
+    level, found = (high - low) / 2, solution.certificate
     scale = 1 / level if level > solution.error else 1.0
     # With nu too small the shrunken hulls overlap, and w is whatever rounding leaves of zero.
     is_vague = level <= solution.error or found.violation * scale > task.settings.tol
@@ -30,7 +39,7 @@ def fit_nu_svc(task: Task, nu: float) -> Machine:
     return replace(
         machine,
         coefficients=machine.coefficients * scale,
-        intercept=machine.intercept * scale,
+        intercept=-(low + high) / 2 * scale,
         norm=machine.norm * scale,
         certificate=replace(found, status=status, violation=found.violation * scale),
     )
