@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.datasets import load_svmlight_file
+from sklearn.preprocessing import normalize
 
 # Where Debian's dataset-fashion-mnist installs; a copy in the data folder comes first.
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -70,3 +72,14 @@ def noisy_gaussian(n, d, *, noise=0.3, seed=0):
 
 def first(count, data):
     return data[0][:count], data[1][:count]
+
+
+def documents(n, d, words=30, *, seed=0):
+    """Sparse rows of unit length whose columns follow Zipf's law, with noisy linear labels."""
+    rng = np.random.default_rng(seed)
+    columns = (d ** rng.random(n * words)).astype(np.int32) - 1
+    starts = np.arange(0, n * words + 1, words, dtype=np.int32)
+    X = sparse.csr_matrix((np.log(2.0 + columns), columns, starts), shape=(n, d))
+    X.sum_duplicates()
+    scores = (X := normalize(X)) @ rng.standard_normal(d)
+    return X, (scores + 0.3 * scores.std() * rng.standard_normal(n) > np.median(scores)).astype(int)

@@ -77,6 +77,7 @@ def compare(chosen):
     ratios = []
     for title, (load, name, options) in chosen.items():
         X, y = load()
+        getattr(widemargin, name)(**options).fit(X[:3000], y[:3000]).predict(X[:3000])  # compile
         ours, plain, intel, single = (
             fit_and_predict(library, name, options, data, y)
             for library, data in (

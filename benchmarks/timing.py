@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 REPEAT_SECONDS = 1.0  # after a first run to warm up, repeat for this long and report the best
+MAX_RUNS = 2000
 SLOW_SECONDS = 6.0  # beyond this, warming up changes too little to be worth a second run
 
 
@@ -24,14 +25,15 @@ def duration(seconds):
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
-def best_time(job, limit, then=None):
+def best_time(job, limit, then=None, is_wanted=None):
     """The best of several runs of `job()`, or `limit` as a bound if none ends in time.
 
     With `then`, the answer stays in the other process, and `then(answer)` is timed too.
+    A run whose answer fails `is_wanted` is not repeated.
     """
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_work, args=(job, then, sender))
+    process = context.Process(target=_work, args=(job, then, is_wanted, sender))
     process.start()
     sender.close()
     timing = _collect(receiver, limit)
@@ -42,19 +44,21 @@ def best_time(job, limit, then=None):
     return timing
 
 
-def _work(job, then, pipe):
-    answer = _repeat(job, pipe, sends_answer=not then)
+def _work(job, then, is_wanted, pipe):
+    answer = _repeat(job, pipe, sends_answer=not then, is_wanted=is_wanted)
     if then:
         _repeat(lambda: then(answer), pipe, sends_answer=True)
 
 
-def _repeat(job, pipe, *, sends_answer):
+def _repeat(job, pipe, *, sends_answer, is_wanted=None):
     times = []
-    while not times or (times[-1] < SLOW_SECONDS and sum(times[1:]) < REPEAT_SECONDS):
+    while not times or (times[-1] < SLOW_SECONDS and sum(times[1:]) < REPEAT_SECONDS and len(times) < MAX_RUNS):
         start = time.perf_counter()
         answer = job()
         times.append(time.perf_counter() - start)
         pipe.send("ran")
+        if is_wanted and len(times) == 1 and not is_wanted(answer):
+            break
     pipe.send(Timing(min(times), answer if sends_answer else None))
     return answer
 

@@ -6,7 +6,7 @@ from kernel_checks import violation
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin import SVC, SVR, NotSeparableError, NuSVC, OneClassSVM, ScaleWarning
+from widemargin import SVC, SVR, LinearSVC, NotSeparableError, NuSVC, OneClassSVM, ScaleWarning
 
 rng = np.random.default_rng(0)
 Z = rng.standard_normal((40, 2))
@@ -28,6 +28,17 @@ def test_an_offset_only_moves_the_model(kernel, offset):
     X, y = column(0, 1, 2, 3), [0, 0, 1, 1]
     moved, plain = (SVC(kernel=kernel).fit(X + shift, y) for shift in (offset, 0))
     assert_allclose(moved.decision_function(X + offset), plain.decision_function(X), atol=1e-6)
+
+
+def test_the_intercept_is_not_penalised():
+    assert LinearSVC().fit(X := column(100, 101, 103, 104), y := [0, 0, 1, 1]).score(X, y) == 1
+
+
+def test_the_hinge_on_unequal_scales_reaches_the_optimum():
+    model = LinearSVC(loss="hinge").fit(Z * [1, 1e3], z)
+    with pytest.warns(ScaleWarning):
+        by_smo = SVC(kernel="linear", tol=1e-7).fit(Z * [1, 1e3], z)
+    assert_allclose(model.coef_ * [1, 1e3], by_smo.coef_ * [1, 1e3], atol=0.02)
 
 
 def test_unequal_scales_reach_the_optimum():

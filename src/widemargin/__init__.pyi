@@ -9,6 +9,9 @@ from .descent.verdicts import Verdict as Verdict
 from .estimators.classifiers import SVC as SVC
 from .estimators.classifiers import HardMarginSVC as HardMarginSVC
 from .estimators.classifiers import NuSVC as NuSVC
+from .estimators.l1_min_c import l1_min_c as l1_min_c
+from .estimators.linear import LinearSVC as LinearSVC
+from .estimators.linear import LinearSVR as LinearSVR
 from .estimators.one_class import OneClassSVM as OneClassSVM
 from .estimators.regressors import SVR as SVR
 from .estimators.regressors import NuSVR as NuSVR

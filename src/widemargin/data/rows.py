@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from scipy.spatial.distance import cdist
 
 from widemargin.data.storage import Csr, Storage
 from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.blas import single_threaded_blas
 
 # Entries in one block of a pass: long enough to repay a thread, short enough to answer Ctrl-C.
 BLOCK_ENTRIES = 1 << 21
@@ -69,6 +71,9 @@ class Rows:
         """All the rows, a block at a time."""
         return (self.take(block) for block in self.blocks())
 
+    def in_row_order(self) -> Rows:
+        return self if self.is_sparse else Rows(np.ascontiguousarray(self.matrix), self.names)
+
     def compact(self) -> tuple[Rows, Indices]:
         """The rows in their fastest form, and the columns kept: those left out are all zero."""
         if not self.is_sparse:
@@ -100,6 +105,15 @@ class Rows:
     def gram(self) -> Floats:
         """All inner products between the rows."""
         return Rows(self.matrix @ self.matrix.T).dense()
+
+    def column_gram(self, rows: Indices, columns: Indices, last: float, weights: Floats) -> Rows:
+        """AᵀWA, where A is these rows and columns and then a column of the value `last`."""
+        roots, constant = np.sqrt(weights)[:, None], np.full((len(rows), 1), last)
+        if not self.is_sparse:
+            A = np.hstack([self.matrix[np.ix_(rows, columns)], constant]) * roots
+            return Rows(A.T @ A)
+        A = sparse.csr_array(sparse.hstack([self.matrix[rows][:, columns], constant]) * roots)
+        return Rows(sparse.csr_array(A.T @ A))
 
     def shiftable(self, centre: Floats) -> Floats:
         """The part of `centre` that can be subtracted without filling in a sparse matrix.
@@ -151,6 +165,9 @@ class Rows:
 
     def require_finite(self) -> None:
         """Raise a ValueError that names the first NaN or infinity, if there is one."""
+        values = self.matrix.data if self.is_sparse else self.matrix
+        if values.dtype.kind != "f" or (values.flags.forc and _is_surely_finite(values.ravel("K"))):
+            return
         for block in self.blocks():
             part = self.take(block)
             if np.isfinite(part.matrix.data if part.is_sparse else part.matrix).all():
@@ -162,3 +179,9 @@ class Rows:
                 f"X contains {kind} in row {block.start + cells.row[first]}, "
                 f"{self.column_name(cells.col[first])}. Fill in that value or drop the row."
             )
+
+
+def _is_surely_finite(values: Array) -> bool:
+    """One quick pass with no temporary. It also says no if the squares overflow."""
+    with np.errstate(all="ignore"), single_threaded_blas() if values.size > 10_000 else nullcontext():
+        return bool(np.isfinite(np.vdot(values, values)))

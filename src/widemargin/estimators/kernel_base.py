@@ -1,67 +1,42 @@
-"""What the kernel estimators share: parameters, fitted attributes and scoring.
+"""What the kernel estimators share: parameters, fitted attributes and scoring."""
 
-Estimators are dataclasses, whose generated __init__ is just what scikit-learn asks for.
-"""
-
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.estimators.base import Estimator
 from widemargin.estimators.validation import (
-    RULES,
-    Rule,
     check_parameters,
     check_rows,
     check_weights,
 )
 from widemargin.models.pairs import PairwiseSupport
 from widemargin.runtime.arrays import Floats
-from widemargin.runtime.blas import single_threaded_blas
-from widemargin.runtime.deadline import Deadline
-from widemargin.runtime.progress import Progress
-from widemargin.runtime.threads import Workers, thread_count
+from widemargin.runtime.threads import thread_count
 from widemargin.solvers.certificate import Certificate, Status
-from widemargin.solvers.dual.state import Settings
+from widemargin.solvers.settings import Settings
 from widemargin.training.machine import Guess, Machine
 from widemargin.training.space import KernelChoice, Space, call_kernel, count_samples, subset
 from widemargin.training.task import Fitter, Task
 
-ADVICE = {
-    Status.STALLED: "rounding stopped its progress. Standardise X, or raise tol or nu",
-    Status.ITERATION_LIMIT: "it reached max_iter. Raise that, or standardise X",
-    Status.TIME_LIMIT: "it reached max_time",
-}
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelEstimator(BaseEstimator):  # type: ignore[misc]
+class KernelEstimator(Estimator):
     kernel: str | Callable[[Any, Any], Any] = "rbf"
     degree: int = 3
     gamma: str | float = "scale"
     coef0: float = 0.0
     cache_size: float = 200
-    verbose: bool | int = False
-    n_jobs: int | None = None
-    max_time: float | None = None
-
-    _rules: ClassVar[dict[str, Rule]] = RULES
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
 
     @property
     def coef_(self) -> Any:
@@ -92,19 +67,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         return Space(X, choice, weights, int(self.cache_size * 2**20), has_intercept=has_intercept)
 
     def _settings(self) -> Settings:
-        workers = Workers(thread_count(self.n_jobs))
-        return Settings(
-            cache_bytes=int(self.cache_size * 2**20),
-            deadline=Deadline(self.max_time),
-            workers=workers,
-        )
-
-    @contextmanager
-    def _solving(self, n_solves: int) -> Iterator[tuple[Settings, Progress]]:
-        settings = self._settings()
-        progress = Progress(type(self).__name__, n_solves, is_shown=bool(self.verbose))
-        with single_threaded_blas(), settings.workers, progress:
-            yield settings, progress
+        return replace(super()._settings(), cache_bytes=int(self.cache_size * 2**20))
 
     def _adopt(self, space: Space, support: PairwiseSupport, machines: Sequence[Machine]) -> None:
         """Set the fitted attributes."""
@@ -123,15 +86,9 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         samples = space.X if callable(self.kernel) else space.X.matrix
         self.shape_fit_ = getattr(samples, "shape", (len(space.weights),))
         self.n_iter_: Any = np.array([machine.iterations for machine in machines], np.int32)
-        self.certificate_ = found = Certificate.joint([machine.certificate for machine in machines])
+        found = Certificate.joint([machine.certificate for machine in machines])
         self.fit_status_ = int(found.status != Status.OPTIMAL)
-        if self.fit_status_:
-            warnings.warn(
-                f"Solver terminated early: {ADVICE[found.status]}. The optimality conditions hold "
-                f"to {found.violation:.2g}, and the duality gap is {found.gap:.2g}.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+        self._certify(found)
 
     def _scores(self, X: Any, *, signs_only: bool = False) -> Floats:
         """A column for each pair of classes, or just one."""

@@ -26,7 +26,7 @@ class Certificate:
     primal_objective, dual_objective : float
         An upper and a lower bound on the optimal objective.
     violation : float
-        The worst violation of the optimality conditions.
+        The worst violation of the optimality conditions: what the tolerance applies to.
     """
 
     status: Status
@@ -40,6 +40,18 @@ class Certificate:
         if self.primal_objective == self.dual_objective:  # also when both are infinite
             return 0.0
         return self.primal_objective - self.dual_objective
+
+    @property
+    def shortfall(self) -> str:
+        """What to tell the user if the status is not optimal."""
+        reason = {
+            Status.ITERATION_LIMIT: "it reached max_iter. Raise that, or standardise X",
+            Status.TIME_LIMIT: "it reached max_time",
+        }.get(self.status, "rounding stopped its progress. Standardise X, or raise tol or nu")
+        return (
+            f"Solver terminated early: {reason}. The optimality conditions hold to "
+            f"{self.violation:.2g}, and the duality gap is {self.gap:.2g}."
+        )
 
     @classmethod
     def joint(cls, parts: Sequence["Certificate"]) -> "Certificate":

@@ -9,11 +9,11 @@ from widemargin.models.pairs import class_pairs
 from widemargin.models.probability import Calibration
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.progress import Progress
-from widemargin.runtime.threads import Workers
 from widemargin.solvers.certificate import Certificate, Status
-from widemargin.solvers.dual.state import Settings
+from widemargin.solvers.settings import Settings
 from widemargin.training.calibration import fit_sigmoid
 from widemargin.training.machine import Guess, Machine
+from widemargin.training.parallel import solve_each
 from widemargin.training.space import Space
 from widemargin.training.task import Fitter, Task
 
@@ -42,16 +42,14 @@ def fit_pairs(
     pairs, labels = class_pairs(len(classes)), classes.tolist()
     members = _members(codes, weights, len(classes))
     sizes = [sum(len(members[code]) for code in pair) for pair in pairs]
-    threads = (
-        min(settings.workers.count, len(pairs)) if sum(sizes) > THREADED_FROM * len(pairs) else 1
-    )
+    at_once = len(classes) if sum(sizes) > THREADED_FROM * len(pairs) else 1
     if len(pairs) > 1:
-        # Asking also builds the kernel, before the threads share it.
-        needs_cache = not space.is_linear and not space.gram.is_cheap
         settings = replace(settings, cache_bytes=settings.cache_bytes // CACHE_SHARES)
-        threads = min(threads, CACHE_SHARES if needs_cache else len(classes))
+        # Asking also builds the kernel, before the threads share it.
+        if not space.is_linear and not space.gram.is_cheap:
+            at_once = min(at_once, CACHE_SHARES)
 
-    def fit(place: int) -> tuple[Machine, tuple[float, float]]:
+    def fit(place: int, settings: Settings) -> tuple[Machine, tuple[float, float]]:
         positive, negative = pairs[place]
         if not (len(members[positive]) and len(members[negative])):
             return _walkover(len(members[positive]), len(members[negative])), (100.0, 0.0)
@@ -60,31 +58,21 @@ def fit_pairs(
             if len(pairs) == 1
             else np.sort(np.concatenate([members[positive], members[negative]]))
         )
-        with Workers(settings.workers.count // threads) as workers:
-            task = Task(
-                space,
-                index,
-                targets=(codes[index] == positive) * 2.0 - 1,
-                weights=weights[index],
-                settings=replace(settings, workers=workers, report=progress.reporter(place)),
-                guess=guesses[place] if len(guesses) == len(pairs) else None,
-                labels=(labels[min(positive, negative)], labels[max(positive, negative)]),
-            )
-            machine, sigmoid = fitter(task), (0.0, 0.0)
-            if calibration_seed is not None:
-                sigmoid = fit_sigmoid(task, fitter, machine, calibration_seed)
-        progress.finish(place)
-        return machine, sigmoid
+        task = Task(
+            space,
+            index,
+            targets=(codes[index] == positive) * 2.0 - 1,
+            weights=weights[index],
+            settings=settings,
+            guess=guesses[place] if len(guesses) == len(pairs) else None,
+            labels=(labels[min(positive, negative)], labels[max(positive, negative)]),
+        )
+        machine = fitter(task)
+        if calibration_seed is None:
+            return machine, (0.0, 0.0)
+        return machine, fit_sigmoid(task, fitter, machine, calibration_seed)
 
-    # Large pairs go first, so that the threads finish together.
-    order = sorted(range(len(pairs)), key=lambda place: -sizes[place] * (threads > 1))
-    with Workers(threads) as workers:
-        try:
-            results = dict(zip(order, workers.map(fit, order), strict=True))
-        except BaseException:
-            settings.deadline.abandon()  # or the other threads would finish their pairs first
-            raise
-    machines, sigmoids = zip(*(results[place] for place in range(len(pairs))), strict=True)
+    machines, sigmoids = zip(*solve_each(fit, sizes, settings, progress, at_once), strict=True)
     if calibration_seed is None:
         return list(machines), None
     slopes, offsets = np.array(sigmoids).T

@@ -9,12 +9,16 @@ from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual import problem as duals
 from widemargin.solvers.dual.solution import DualSolution
 from widemargin.solvers.dual.solve import solve_dual
+from widemargin.solvers.linear.loss import Loss
+from widemargin.training.linear_kernel import LINEAR_FROM, solve_as_linear
 from widemargin.training.machine import Guess, Machine
 from widemargin.training.task import Task
 
 
 def fit_c_svc(task: Task, C: float) -> Machine:
-    return _fit(task, duals.c_classification(task.index, task.targets, C * task.weights))[0]
+    costs = C * task.weights
+    problem = duals.c_classification(task.index, task.targets, costs)
+    return _fit(task, problem, Loss.of(task.targets, costs, is_squared=False))[0]
 
 
 def fit_nu_svc(task: Task, nu: float) -> Machine:
@@ -50,9 +54,9 @@ def largest_nu(one_weight: float, other_weight: float) -> float:
 
 
 def fit_epsilon_svr(task: Task, C: float, epsilon: float) -> Machine:
-    return _fit(
-        task, duals.epsilon_regression(task.index, task.targets, C * task.weights, epsilon)
-    )[0]
+    costs = C * task.weights
+    problem = duals.epsilon_regression(task.index, task.targets, costs, epsilon)
+    return _fit(task, problem, Loss.of(task.targets, costs, is_squared=False, epsilon=epsilon))[0]
 
 
 def fit_nu_svr(task: Task, C: float, nu: float) -> Machine:
@@ -69,10 +73,17 @@ def fit_one_class(task: Task, nu: float) -> Machine:
     return replace(machine, intercept=solution.error + 1e-13 * abs(level) - float(level))
 
 
-def _fit(task: Task, problem: duals.DualProblem) -> tuple[Machine, DualSolution]:
+def _fit(
+    task: Task, problem: duals.DualProblem, loss: Loss | None = None
+) -> tuple[Machine, DualSolution]:
+    """`loss` states the same problem for the linear solver. SMO finishes if that one stalls."""
     fits = task.guess is not None and task.guess.size == len(problem.variables.linear)
-    guess = task.guess.expanded() if task.guess and fits else None
-    solution = solve_dual(problem, task.space.gram, task.settings, guess)
+    guess, solution = task.guess.expanded() if task.guess and fits else None, None
+    if loss and task.space.is_linear and len(task.index) >= LINEAR_FROM:
+        solution = solve_as_linear(task, problem, loss, guess)
+        guess = solution.beta
+    if solution is None or solution.certificate.status == Status.STALLED:
+        solution = solve_dual(problem, task.space.gram, task.settings, guess)
     coefficients = problem.coefficients(solution.beta)
     support = coefficients.nonzero()[0]
     machine = Machine(
@@ -83,5 +94,6 @@ def _fit(task: Task, problem: duals.DualProblem) -> tuple[Machine, DualSolution]
         certificate=solution.certificate,
         iterations=solution.iterations,
         guess=Guess.of(solution.beta),
+        w=solution.w,
     )
     return machine, solution

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.solvers.dual.state import Settings
+from widemargin.solvers.settings import Settings
 from widemargin.training.machine import Guess, Machine
 from widemargin.training.space import Space
 

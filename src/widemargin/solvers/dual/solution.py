@@ -20,6 +20,7 @@ class DualSolution:
     error: float  # about the most that an output near its level is off by
     certificate: Certificate
     iterations: int
+    w: Floats | None = None  # from the linear solver, whose levels are in the data's own units
 
 
 @jit

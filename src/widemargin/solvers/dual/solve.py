@@ -10,7 +10,8 @@ from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.rounds import optimise
 from widemargin.solvers.dual.solution import DualSolution, summarise
 from widemargin.solvers.dual.start import cold_start, warm_start
-from widemargin.solvers.dual.state import Settings, State
+from widemargin.solvers.dual.state import State
+from widemargin.solvers.settings import Settings
 
 SINGLE_FROM = 512  # rows; fewer cannot repay the check that single precision needs
 

@@ -5,7 +5,7 @@ import numpy as np
 from widemargin.kernels.gram import Gram, Precision
 from widemargin.runtime.arrays import Floats
 from widemargin.solvers.dual.problem import DualProblem
-from widemargin.solvers.dual.state import Settings
+from widemargin.solvers.settings import Settings
 
 SAMPLE = 128  # variables of each group that stand in for all when ranking them
 

@@ -1,33 +1,19 @@
 """A solve in progress: the iterate, how far it is from optimal, and whether to stop."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import numpy as np
 
-from widemargin.kernels.gram import SERIAL, Gram, Precision
+from widemargin.kernels.gram import Gram, Precision
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.deadline import Deadline
-from widemargin.runtime.threads import Workers
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.selection import Iterate, slacks, survey
+from widemargin.solvers.settings import Settings
 
 # With no limit given, a solve still ends: after this many iterations, or this many for each
 # variable if that is more.
 ITERATIONS, ITERATIONS_EACH = 20_000_000, 1000
-
-
-@dataclass(frozen=True)
-class Settings:
-    tol: float = 1e-3
-    max_iterations: int = -1
-    shrinking: bool = True
-    cache_bytes: int = 200 << 20
-    deadline: Deadline = field(default_factory=Deadline)
-    workers: Workers = SERIAL
-    report: Callable[[float], None] | None = None  # takes the violation, in units of the tolerance
 
 
 class State:

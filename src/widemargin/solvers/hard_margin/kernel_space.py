@@ -17,10 +17,10 @@ from widemargin.runtime.rounding import EPSILON
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.problem import nearest_points
 from widemargin.solvers.dual.solve import solve_dual
-from widemargin.solvers.dual.state import Settings
 from widemargin.solvers.hard_margin.bounds import Bounds
 from widemargin.solvers.hard_margin.problem import Problem, normalised
 from widemargin.solvers.hard_margin.search import search
+from widemargin.solvers.settings import Settings
 
 TIGHT = 1e-6
 FIRST_POOL, MAX_POOL = 300, 3000  # the largest pool's matrices take about 200 MB

@@ -6,6 +6,7 @@ Separability does not depend on the norm, so the Euclidean solve gives the verdi
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import optimize, sparse
@@ -70,14 +71,12 @@ def _solve_pool(
             np.append(np.zeros(width), [-1, 0]),
             [*[(-1, 1)] * width, (None, None), (None, None)],
         )
-    options = {
-        "primal_feasibility_tolerance": TOLERANCE,
-        "dual_feasibility_tolerance": TOLERANCE,
-        "time_limit": deadline.seconds_left,
-    }
-    answer = interruptibly(
-        lambda: optimize.linprog(cost, A, limits, bounds=ranges, options=options)
-    )
+    for tolerance in (TOLERANCE, 1e-7):  # on a thin margin HiGHS may fail to reach the first
+        options = dict.fromkeys(("primal_feasibility_tolerance", "dual_feasibility_tolerance"), tolerance)
+        options["time_limit"] = deadline.seconds_left
+        answer = interruptibly(partial(optimize.linprog, cost, A, limits, bounds=ranges, options=options))
+        if answer.success:
+            break
     if not answer.success or answer.fun == 0:
         return replace(guide, w=None)
     x, level = answer.x, 1.0 if norm == 1 else answer.x[-2]

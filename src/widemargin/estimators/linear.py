@@ -1,0 +1,218 @@
+"""The linear soft-margin estimators."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.estimators import validation
+from widemargin.estimators.base import Estimator
+from widemargin.estimators.classifier_base import hyperplanes
+from widemargin.estimators.regressors import warn_if_tube_covers
+from widemargin.estimators.validation import BOOLEAN, COUNT, POSITIVE, RULES, Rule, either, one_of
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.loss import Loss
+from widemargin.solvers.settings import Settings
+from widemargin.training.linear import LinearFit, OneAgainstRest, fit_jointly, fit_planes
+
+LINEAR_RULES = RULES | {
+    "dual": either(BOOLEAN, one_of("auto")),
+    "intercept_scaling": either(one_of(None), POSITIVE),
+    "max_iter": COUNT,
+    "multi_class": one_of("ovr", "crammer_singer"),
+    "penalty": one_of("l1", "l2"),
+}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _LinearEstimator(Estimator):
+    C: float = 1.0
+    tol: float = 1e-4
+    fit_intercept: bool = True
+    intercept_scaling: float | None = None
+    dual: bool | str = "auto"
+    max_iter: int = 1000
+    warm_start: bool = False
+    random_state: Any = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @property
+    def hyperplane_(self) -> Any:
+        """The fitted plane, or a list with one for each class. None stands for w = 0."""
+        check_is_fitted(self)
+        return hyperplanes(self._planes, np.broadcast_to(self.intercept_, len(self._planes)))
+
+    @property
+    def _planes(self) -> Floats:
+        return np.atleast_2d(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
+
+    def _design(self, X: Any) -> Design:
+        validation.check_parameters(self, self._rules)
+        rows = validation.check_rows(self, X, reset=True)
+        return Design.of(rows, self.fit_intercept, self.intercept_scaling)
+
+    def _settings(self) -> Settings:
+        return replace(super()._settings(), tol=self.tol, max_iterations=self.max_iter)
+
+    @property
+    def _previous(self) -> LinearFit | None:
+        return getattr(self, "_fit", None) if self.warm_start else None
+
+    def _adopt(self, fit: LinearFit) -> None:
+        # The multipliers are as long as the data, so they are kept only if they will be used.
+        self._fit = fit if self.warm_start else replace(fit, multipliers=[np.empty(0)])
+        self.coef_: Any = fit.planes
+        self.intercept_ = fit.intercepts if self.fit_intercept else 0.0
+        self.n_iter_ = fit.iterations
+        self._certify(fit.certificate)
+
+    def _scores(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        rows = validation.check_rows(self, X, reset=False)
+        rows.require_finite()
+        return np.asarray(rows.times(self._planes.T) + self.intercept_)
+
+
+@dataclass(eq=False, repr=False)
+class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
+    """The linear soft-margin classifier, as scikit-learn's `LinearSVC` but with a free intercept.
+
+    Parameters
+    ----------
+    penalty : {"l2", "l1"}, default="l2"
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+        The L1 penalty goes only with the squared hinge.
+    C : float, default=1.0
+    tol : float, default=1e-4
+        Stop when the duality gap is at most this share of the objective.
+    multi_class : {"ovr", "crammer_singer"}, default="ovr"
+        Crammer-Singer has its own loss and ignores `penalty` and `loss`.
+    fit_intercept : bool, default=True
+    intercept_scaling : float, optional
+        By default the intercept is free. A number penalises it exactly as scikit-learn does.
+    class_weight : dict or "balanced", optional
+    max_iter : int, default=1000
+        An iteration is a Newton step, or ten sweeps of coordinate descent.
+    dual, random_state
+        Accepted, and without effect: the data's shape picks the solver, and it is deterministic.
+    max_time, n_jobs, warm_start, verbose
+        As for `SVC`.
+
+    Attributes
+    ----------
+    coef_, intercept_, classes_, n_iter_
+        As in scikit-learn.
+    certificate_ : Certificate
+        Its `violation` is the gap as a share of the objective.
+    hyperplane_ : Hyperplane or list
+
+    Examples
+    --------
+    >>> LinearSVC().fit([[100], [101], [103], [104]], [0, 0, 1, 1]).predict([[101.5]]).tolist()
+    [0]
+    """
+
+    penalty: str = "l2"
+    loss: str = "squared_hinge"
+    _: KW_ONLY
+    multi_class: str = "ovr"
+    class_weight: dict[Any, float] | str | None = None
+
+    _rules: ClassVar[dict[str, Rule]] = LINEAR_RULES | {"loss": one_of("hinge", "squared_hinge")}
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the planes. A row of weight 0 counts as absent."""
+        design, is_joint = self._design(X), self.multi_class == "crammer_singer"
+        if (self.penalty, self.loss, is_joint) == ("l1", "hinge", False):
+            raise ValueError(
+                "Unsupported set of arguments: The combination of penalty='l1' and loss='hinge' "
+                "is not supported."
+            )
+        weights = validation.check_weights(sample_weight, len(design.rows))
+        classes, codes = validation.check_classes(validation.check_targets(self, y, len(weights)))
+        factors = validation.class_weights(self.class_weight, classes, codes, weights)
+        losses = OneAgainstRest(codes, self.C * weights, factors, self.loss == "squared_hinge")
+        with self._solving(1 if is_joint else len(losses)) as (settings, progress):
+            if is_joint:
+                costs, reporting = (
+                    losses.costs * factors[codes],
+                    replace(settings, report=progress.reporter(0)),
+                )
+                fit = fit_jointly(design, codes, costs, len(classes), reporting, self._previous)
+                progress.finish(0)
+            else:
+                fit = fit_planes(
+                    design, losses, settings, progress, self._previous, is_l1=self.penalty == "l1"
+                )
+        self.classes_ = classes
+        self._adopt(fit)
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """With two classes, a score that is positive for the second; otherwise one for each."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> Array:
+        """The class with the highest score."""
+        scores = self.decision_function(X)
+        return np.asarray(
+            self.classes_[(scores > 0) * 1 if scores.ndim == 1 else scores.argmax(axis=1)]
+        )
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        check_is_fitted(self)
+        self.coef_ = self._planes
+        return self
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LinearSVR(RegressorMixin, _LinearEstimator):  # type: ignore[misc]
+    """Linear support vector regression. See `LinearSVC` for the shared parameters.
+
+    Parameters
+    ----------
+    epsilon : float, default=0.0
+    loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default="epsilon_insensitive"
+    """
+
+    epsilon: float = 0.0
+    loss: str = "epsilon_insensitive"
+
+    _rules: ClassVar[dict[str, Rule]] = LINEAR_RULES | {
+        "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive")
+    }
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the plane. A row of weight 0 counts as absent."""
+        design = self._design(X)
+        weights = validation.check_weights(sample_weight, len(design.rows))
+        targets = validation.check_values(self, y, len(weights))
+        warn_if_tube_covers(targets[weights > 0], self.epsilon)
+        is_squared = self.loss.startswith("squared")
+        loss = Loss.of(targets, self.C * weights, is_squared=is_squared, epsilon=self.epsilon)
+        with self._solving(1) as (settings, progress):
+            fit = fit_planes(design, [loss], settings, progress, self._previous)
+        self._adopt(fit)
+        self.coef_ = self.coef_[0]
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The plane's value at each row."""
+        return self._scores(X)[:, 0]

@@ -1,0 +1,137 @@
+"""The rows with one more column, whose weight makes the intercept."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from widemargin.data.moments import column_moments
+from widemargin.data.rows import Rows
+from widemargin.data.storage import Storage, add_row, entry, row_dot, row_length
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.jit import jit, jit_vectorised
+from widemargin.runtime.threads import Workers
+
+FAR_OFFSET = 100  # deviations from the origin, at which a column is worth a copy to centre it
+CENTRED_FROM = 200  # dense columns; coordinate descent then runs, and needs centred rows
+THREADED_ENTRIES = 1 << 18
+MAX_PARTIAL_SUMS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Weights θ have an entry for each column and a last one for the intercept."""
+
+    rows: Rows
+    centre: Floats | None  # already subtracted from the rows
+    lift: float  # the last column's value: 0 for no intercept
+    is_free: bool  # whether the last weight goes unpenalised
+
+    @classmethod
+    def of(cls, rows: Rows, fit_intercept: bool, intercept_scaling: float | None) -> "Design":
+        """The data is copied only to centre it, or to put it in row order."""
+        rows.require_finite()
+        if not fit_intercept or intercept_scaling is not None:
+            return cls(
+                rows.in_row_order(), None, float(intercept_scaling or 0) * fit_intercept, False
+            )
+        sample = rows.take(slice(0, None, 1 + len(rows) // 256))
+        if not rows.is_sparse or sample.shiftable(np.ones(rows.n_columns)).any():
+            means, deviations = column_moments(sample)
+            centre = rows.shiftable(means)
+            is_wide = rows.n_columns >= CENTRED_FROM and rows.matrix.dtype == np.float64
+            is_far = (np.abs(centre) > FAR_OFFSET * deviations) & (
+                (deviations > 0) | (np.abs(centre) > FAR_OFFSET)
+            )
+            if is_far.any() or (is_wide and not rows.is_sparse):
+                return cls(rows.shifted(centre), centre, 1.0, True)
+        return cls(rows.in_row_order(), None, 1.0, True)
+
+    @property
+    def width(self) -> int:
+        return self.rows.n_columns + 1
+
+    @cached_property
+    def penalties(self) -> Floats:
+        return np.append(np.ones(self.rows.n_columns), 0.0 if self.is_free else 1.0)
+
+    @cached_property
+    def squared_norms(self) -> Floats:
+        """Without the last column."""
+        norms = np.empty(len(self.rows))
+        for block in self.rows.blocks():
+            _squared_norms(self.rows.storage, block.start, norms[block])
+        return norms
+
+    def plane(self, theta: Floats) -> tuple[Floats, float]:
+        """w and b in the data's own units."""
+        w, b = theta[:-1].copy(), float(theta[-1] * self.lift)
+        return w, b if self.centre is None else b - float(w @ self.centre)
+
+    def weights_for(self, w: Floats, b: float) -> Floats:
+        """The inverse of `plane`."""
+        shift = 0.0 if self.centre is None else w @ self.centre
+        return np.append(w, (b + shift) / self.lift if self.lift else 0.0)
+
+    def times(self, theta: Floats, workers: Workers) -> Floats:
+        """Each row's score."""
+        X, scores, b = self.rows.storage, np.empty(len(self.rows)), theta[-1] * self.lift
+        workers.map(lambda part: _times(X, theta, b, part.start, scores[part]), self._blocks)
+        return scores
+
+    def weighted_sum(self, factors: Floats, workers: Workers) -> Floats:
+        """Σ factorᵢ·xᵢ, skipping the rows whose factor is 0."""
+        X, blocks = self.rows.storage, self._blocks
+        is_few = len(blocks) == 1 or np.count_nonzero(factors) < len(factors) / len(blocks)
+        n_parts = (
+            1
+            if is_few
+            else min(len(blocks), MAX_PARTIAL_SUMS, 1 + self.rows.n_entries // (8 * self.width))
+        )
+        sums = np.zeros((n_parts, self.width))
+
+        def add(part: int) -> None:
+            for block in blocks[part::n_parts]:
+                _add_rows(X, factors[block], block.start, self.lift, sums[part])
+
+        workers.map(add, range(n_parts))
+        return np.asarray(sums[0] if n_parts == 1 else sums.sum(axis=0))
+
+    def times_each(self, thetas: Floats) -> Floats:
+        """Scores for several sets of weights, shaped (rows, sets)."""
+        return np.ascontiguousarray(self.rows.times(thetas[:, :-1].T) + self.lift * thetas[:, -1])
+
+    def weighted_sums(self, factors: Floats) -> Floats:
+        """`weighted_sum` for each column of factors."""
+        return np.column_stack([self.rows.weighted_sum(factors.T), self.lift * factors.sum(axis=0)])
+
+    def take(self, index: Indices) -> "Design":
+        return replace(self, rows=self.rows.take(index))
+
+    @cached_property
+    def _blocks(self) -> list[slice]:
+        size = max(THREADED_ENTRIES, min(self.rows.n_entries // 8, 1 << 23))
+        return self.rows.blocks(size=size)
+
+
+@jit_vectorised
+def _squared_norms(X: Storage, start: int, norms: Floats) -> None:
+    for i in range(len(norms)):
+        total = 0.0
+        for position in range(row_length(X, start + i)):
+            total += entry(X, start + i, position)[1] ** 2
+        norms[i] = total
+
+
+@jit
+def _times(X: Storage, theta: Floats, b: float, start: int, scores: Floats) -> None:
+    for i in range(len(scores)):
+        scores[i] = row_dot(X, start + i, theta) + b
+
+
+@jit
+def _add_rows(X: Storage, factors: Floats, start: int, lift: float, total: Floats) -> None:
+    for i in range(len(factors)):
+        if factors[i] != 0:
+            add_row(total, factors[i], X, start + i)
+            total[-1] += factors[i] * lift

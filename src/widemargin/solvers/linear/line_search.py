@@ -1,0 +1,25 @@
+"""The minimum of a convex, piecewise quadratic function of one variable."""
+
+import math
+from collections.abc import Callable
+
+MAX_TRIES = 40
+FLAT = 1e-3  # a slope this small beside the first is as good as zero
+
+
+def exact_length(derivatives: Callable[[float], tuple[float, float]], first_slope: float) -> float:
+    """Newton's method on the slope from length 1, kept inside a bracket."""
+    low, high, length = (0.0, first_slope), (math.inf, math.inf), 1.0
+    for _ in range(MAX_TRIES):
+        slope, bend = derivatives(length)
+        if abs(slope) <= FLAT * abs(first_slope):
+            return length
+        low, high = ((length, slope), high) if slope < 0 else (low, (length, slope))
+        length = length - slope / bend if bend > 0 else math.inf
+        if not low[0] < length < high[0]:
+            length = (
+                4 * low[0]
+                if high[0] == math.inf
+                else low[0] + (high[0] - low[0]) / (2 if low[0] else 8)
+            )
+    return low[0]

@@ -1,0 +1,120 @@
+"""What every linear solver shares: its limits, the best bounds so far, and when to stop."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from widemargin.runtime.arrays import Floats
+from widemargin.solvers.certificate import Certificate, Status
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.loss import Loss, totals
+from widemargin.solvers.settings import Settings
+
+PATIENCE = 25  # checks in a row that narrow the gap by under a hundredth
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    theta: Floats
+    multipliers: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSolution:
+    theta: Floats
+    multipliers: Floats
+    certificate: Certificate
+    iterations: int
+
+
+class Monitor:
+    """`accept` is a further test of the multipliers, which the gap alone does not then satisfy."""
+
+    def __init__(self, settings: Settings, accept: Callable[[Floats], bool] | None = None) -> None:
+        self.settings, self._accept = settings, accept
+        self.primal, self.dual, self.iterations = math.inf, -math.inf, 0
+        self._theta = self._multipliers = np.empty(0)
+        self._idle, self._gap_then, self._is_accepted = 0, math.inf, accept is None
+
+    @property
+    def is_spent(self) -> bool:
+        limit = self.settings.max_iterations
+        return 0 <= limit <= self.iterations or self.settings.deadline.passed
+
+    @property
+    def is_optimal(self) -> bool:
+        return (
+            self._is_accepted
+            and self.primal - self.dual <= self.settings.tol * self.primal < math.inf
+        )
+
+    @property
+    def is_finished(self) -> bool:
+        return self.is_optimal or self.is_spent or self._idle > PATIENCE
+
+    def record(self, theta: Floats, primal: float, multipliers: Floats, dual: float) -> None:
+        """Keep the best of each side. The multipliers must be feasible."""
+        if not math.isfinite(primal):
+            raise ValueError("The objective overflows. Standardise X and y, or lower C.")
+        if primal <= self.primal or not len(self._theta):
+            self._theta, self.primal = theta.copy(), primal
+        if dual >= self.dual or self._accept or not len(self._multipliers):
+            self._multipliers, self.dual = multipliers.copy(), dual
+        gap = self.primal - self.dual
+        if self._accept:
+            self._is_accepted = gap <= self.settings.tol * self.primal and self._accept(multipliers)
+        self._idle, self._gap_then = (
+            (0, gap)
+            if gap < 0.99 * self._gap_then and gap > 0
+            else (self._idle + 1, self._gap_then)
+        )
+        self.report(gap, self.primal)
+
+    def report(self, gap: float, objective: float) -> None:
+        if self.settings.report and objective > 0:
+            self.settings.report(gap / objective / self.settings.tol)
+
+    def solution(self) -> LinearSolution:
+        status = Status.STALLED
+        if self.is_optimal:
+            status = Status.OPTIMAL
+        elif self.is_spent:
+            status = Status.TIME_LIMIT if self.settings.deadline.passed else Status.ITERATION_LIMIT
+        dual = min(max(self.dual, 0.0), self.primal)  # zero multipliers are always feasible
+        violation = (self.primal - dual) / self.primal if self.primal else 0.0
+        certificate = Certificate(status, self.primal, dual, violation)
+        return LinearSolution(self._theta, self._multipliers, certificate, self.iterations)
+
+
+def balanced(design: Design, loss: Loss, multipliers: Floats) -> Floats:
+    """Shrink the multipliers of one sign until Σβ = 0, if a free intercept demands that."""
+    if not design.is_free:
+        return multipliers
+    positive = float(np.maximum(multipliers, 0) @ loss.costs)
+    negative = -float(np.minimum(multipliers, 0) @ loss.costs)
+    if positive == negative:
+        return multipliers
+    is_surplus = multipliers > 0 if positive > negative else multipliers < 0
+    # Free multipliers take the change if they can, so that those at a bound stay there.
+    is_free = is_surplus & (np.abs(multipliers) < loss.cap)
+    for may_shrink in (is_free, is_surplus):
+        if (room := abs(float((multipliers * may_shrink) @ loss.costs))) >= abs(
+            positive - negative
+        ):
+            break
+    return np.asarray(multipliers * (1 - min(1.0, abs(positive - negative) / room) * may_shrink))
+
+
+def check(
+    design: Design, loss: Loss, monitor: Monitor, theta: Floats, multipliers: Floats
+) -> Floats:
+    """Record both objectives, computed afresh from the data. Return the scores."""
+    workers, multipliers = monitor.settings.workers, balanced(design, loss, multipliers)
+    scores = design.times(theta, workers)
+    total, shortfall = totals(loss, scores, multipliers)
+    miss = design.penalties * (theta - design.weighted_sum(multipliers * loss.costs, workers))
+    primal = float(design.penalties * theta @ theta) / 2 + total
+    monitor.record(theta, primal, multipliers, primal - shortfall - float(miss @ miss) / 2)
+    return scores

@@ -1,0 +1,64 @@
+"""Choosing the method from the data's shape."""
+
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from widemargin.runtime.arrays import Floats
+from widemargin.solvers.linear.coordinates import coordinate_descent
+from widemargin.solvers.linear.curvature import BLAS_ADVANTAGE, MAX_DIRECT
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.loss import Loss
+from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start
+from widemargin.solvers.linear.newton import newton
+from widemargin.solvers.settings import Settings
+
+E = lambda k, d: type(d)(os.environ.get(k, d))
+HEAD_START = E(
+    "HS", 0.5
+)  # coordinate descent may spend this share of what Newton's matrices would cost
+LEAST_SWEEPS, MOST_SWEEPS = 4, 300  # its allowance, in passes over all the data
+WARM_PULL = E("WP", 0.1)
+
+
+def solve_linear(
+    design: Design,
+    loss: Loss,
+    settings: Settings,
+    start: Start | None = None,
+    accept: Callable[[Floats], bool] | None = None,
+) -> LinearSolution:
+    """Coordinate descent goes first where Newton's matrices are dear, and Newton finishes."""
+    monitor, entries = Monitor(settings, accept), max(design.rows.n_entries, 20_000)
+    theta, multipliers = np.zeros(design.width), np.zeros(len(design.rows))
+    pull = 0.0 if loss.ridge else E("P0", 1.0) * _spread(loss)
+    if start is not None:
+        theta, multipliers, pull = start.theta, start.multipliers.copy(), WARM_PULL * pull
+    elif design.is_free and not loss.is_one_sided:
+        theta[-1] = np.average(loss.targets, weights=loss.costs)
+
+    allowance = min(HEAD_START * _newton_cost(design), MOST_SWEEPS * entries)
+    if allowance >= LEAST_SWEEPS * entries:
+        theta = coordinate_descent(design, loss, monitor, multipliers, theta[-1], allowance)
+        pull *= WARM_PULL if start is None else 1
+    if not monitor.is_optimal:
+        newton(design, loss, monitor, theta, multipliers, pull)
+    return monitor.solution()
+
+
+def _spread(loss: Loss) -> float:
+    """The size of the scores that matter."""
+    if loss.is_one_sided:
+        return 1.0
+    mean = np.average(loss.targets, weights=loss.costs)
+    return float(np.average(np.abs(loss.targets - mean), weights=loss.costs) or abs(mean) or 1.0)
+
+
+def _newton_cost(design: Design) -> float:
+    """Of its matrices and their factors, in visits to an entry."""
+    if design.width > MAX_DIRECT:
+        return np.inf
+    count, width = len(design.rows), design.width
+    outer_product = min((design.rows.n_entries / count) ** 2, width**2 / BLAS_ADVANTAGE)
+    return float(count * outer_product / 2 + 10 * width**3 / BLAS_ADVANTAGE)

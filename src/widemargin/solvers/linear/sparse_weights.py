@@ -1,0 +1,106 @@
+"""The L1 penalty with the squared hinge: minimise ‖w‖₁ + Σ costᵢ·loss.
+
+Proximal Newton on a working set of columns: coordinate descent minimises the quadratic model, and
+a line search sizes the step. In the dual, no column's |Σβᵢxᵢ| may exceed 1.
+"""
+
+import numpy as np
+
+from widemargin.data.rows import Rows
+from widemargin.data.storage import Storage, add_row
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.jit import jit
+from widemargin.solvers.linear.curvature import Curvature
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.loss import Loss, respond, totals
+from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, balanced
+from widemargin.solvers.settings import Settings
+
+ALL_COLUMNS = 1000  # up to this many need no working set
+NEW_COLUMNS = 200
+MODEL_WORK = 1 << 26  # entries visited in minimising one model
+HALVINGS = 40
+
+
+def solve_l1(design: Design, loss: Loss, settings: Settings, start: Start | None) -> LinearSolution:
+    monitor, workers, penalties = Monitor(settings), settings.workers, design.penalties
+    theta = np.zeros(design.width) if start is None else start.theta.copy()
+    scores, (multipliers, curvatures) = (
+        design.times(theta, workers),
+        np.zeros((2, len(design.rows))),
+    )
+    whole = Curvature(design, workers, is_direct=True) if design.width <= ALL_COLUMNS else None
+
+    def objective(theta: Floats, scores: Floats) -> float:
+        return float(penalties @ np.abs(theta)) + totals(loss, scores, multipliers)[0]
+
+    while True:
+        respond(loss, scores, multipliers, 0.0, multipliers, curvatures)
+        gradient = -design.weighted_sum(multipliers * loss.costs, workers)
+        value, feasible = objective(theta, scores), balanced(design, loss, multipliers)
+        pulls = (
+            gradient
+            if feasible is multipliers
+            else design.weighted_sum(feasible * loss.costs, workers)
+        )
+        feasible = feasible / max(1.0, np.abs(penalties * pulls).max())
+        dual = loss.costs @ (feasible * (loss.targets - loss.ridge / 2 * feasible))
+        monitor.record(theta, value, feasible, float(dual))
+        if monitor.is_finished:
+            return monitor.solution()
+
+        columns = np.arange(design.width) if whole else _working_set(theta, gradient)
+        hessian = Rows(whole.matrix(curvatures)) if whole else _hessian(design, columns, curvatures)
+        weights, slopes = theta[columns], gradient[columns] * loss.ridge
+        diagonal, sweeps = (
+            hessian.matrix.diagonal().copy(),
+            2 + MODEL_WORK // max(hessian.n_entries, 100),
+        )
+        _minimise_model(
+            hessian.storage, diagonal, penalties[columns] * loss.ridge, weights, slopes, sweeps
+        )
+        step = np.zeros(design.width)
+        step[columns] = weights - theta[columns]
+        moves = design.times(step, workers)
+        for _ in range(HALVINGS):
+            if objective(theta + step, scores + moves) <= value * (1 + 1e-15):
+                theta, scores = theta + step, scores + moves
+                break
+            step, moves = step / 2, moves / 2
+        monitor.iterations += 1
+
+
+def _working_set(theta: Floats, gradient: Floats) -> Indices:
+    """The columns in use, those that most want to be, and the intercept's."""
+    is_chosen = theta != 0
+    wanting = ((np.abs(gradient) > 1) & ~is_chosen).nonzero()[0]
+    count = max(NEW_COLUMNS, np.count_nonzero(is_chosen))
+    is_chosen[wanting[np.argsort(-np.abs(gradient[wanting]))[:count]]] = is_chosen[-1] = True
+    return np.flatnonzero(is_chosen)
+
+
+def _hessian(design: Design, columns: Indices, curvatures: Floats) -> Rows:
+    """Σ curvatureᵢ·xᵢxᵢᵀ in these columns, sparse if the rows are."""
+    rows = curvatures.nonzero()[0]
+    return design.rows.column_gram(rows, columns[:-1], design.lift, curvatures[rows])
+
+
+@jit
+def _minimise_model(
+    H: Storage, diagonal: Floats, penalties: Floats, weights: Floats, slopes: Floats, sweeps: int
+) -> None:
+    """Coordinate descent on a quadratic plus Σ penalty·|weight|, until its gains fade."""
+    gained = 0.0
+    for sweep in range(1, sweeps):
+        gain = 0.0
+        for j in range(len(weights)):
+            bend = max(diagonal[j], 1e-12 * abs(slopes[j]), 1e-300)
+            wanted, reach = weights[j] - slopes[j] / bend, penalties[j] / bend
+            change = wanted - min(max(wanted, -reach), reach) - weights[j]
+            if change != 0:
+                weights[j] += change
+                add_row(slopes, change, H, j)
+                gain += diagonal[j] * change * change
+        gained += gain
+        if sweep * gain <= 1e-4 * gained:
+            break

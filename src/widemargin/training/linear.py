@@ -1,0 +1,108 @@
+"""Linear models from data: one plane, or one for each class against the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.progress import Progress
+from widemargin.solvers.certificate import Certificate
+from widemargin.solvers.linear.crammer_singer import solve_crammer_singer
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.loss import Loss
+from widemargin.solvers.linear.monitor import LinearSolution, Start
+from widemargin.solvers.linear.solve import solve_linear
+from widemargin.solvers.linear.sparse_weights import solve_l1
+from widemargin.solvers.settings import Settings
+from widemargin.training.parallel import solve_each
+
+THREADED_ENTRIES = 100_000  # smaller solves spend their time holding the GIL
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFit:
+    planes: Floats
+    intercepts: Floats
+    certificate: Certificate
+    iterations: int
+    multipliers: list[Floats]  # for a warm start
+
+    @classmethod
+    def of(cls, design: Design, solutions: Sequence[LinearSolution]) -> "LinearFit":
+        thetas = np.vstack([solution.theta for solution in solutions])
+        planes, intercepts = map(np.array, zip(*map(design.plane, thetas), strict=True))
+        certificate = Certificate.joint([solution.certificate for solution in solutions])
+        iterations = max(solution.iterations for solution in solutions)
+        return cls(planes, intercepts, certificate, iterations, [s.multipliers for s in solutions])
+
+    def thetas(self, design: Design, count: int) -> Floats | None:
+        """The planes as weights of this design, if they have its shape."""
+        if self.planes.shape != (count, design.width - 1):
+            return None
+        return np.array(list(map(design.weights_for, self.planes, self.intercepts)))
+
+
+def fit_planes(
+    design: Design,
+    losses: Sequence[Loss],
+    settings: Settings,
+    progress: Progress,
+    previous: LinearFit | None = None,
+    *,
+    is_l1: bool = False,
+) -> LinearFit:
+    """A plane for each loss. They are made only as needed, so `losses` may be lazy."""
+    thetas = previous.thetas(design, len(losses)) if previous else None
+
+    def fit(place: int, settings: Settings) -> LinearSolution:
+        loss, start = losses[place], None
+        if previous and thetas is not None:
+            old = previous.multipliers[min(place, len(previous.multipliers) - 1)]
+            start = Start(thetas[place], loss.feasible(old))
+        solution = (solve_l1 if is_l1 else solve_linear)(design, loss, settings, start)
+        return replace(solution, multipliers=solution.multipliers.astype(np.float32))
+
+    at_once = len(losses) if design.rows.n_entries > THREADED_ENTRIES else 1
+    return LinearFit.of(design, solve_each(fit, [1] * len(losses), settings, progress, at_once))
+
+
+@dataclass(frozen=True, eq=False)
+class OneAgainstRest(Sequence[Loss]):
+    """Each class's loss, or just the second's if there are two.
+
+    As in LIBLINEAR, with more than two classes a class's factor applies only to its own plane.
+    """
+
+    codes: Indices
+    costs: Floats
+    factors: Floats
+    is_squared: bool
+
+    def __len__(self) -> int:
+        return 1 if len(self.factors) == 2 else len(self.factors)
+
+    def __getitem__(self, place: int) -> Loss:  # type: ignore[override]
+        own, rest = (1, self.factors[0]) if len(self) == 1 else (place, 1.0)
+        is_own = self.codes == own
+        costs = self.costs * np.where(is_own, self.factors[own], rest)
+        return Loss.of(is_own * 2.0 - 1, costs, is_squared=self.is_squared)
+
+
+def fit_jointly(
+    design: Design,
+    codes: Indices,
+    costs: Floats,
+    n_classes: int,
+    settings: Settings,
+    previous: LinearFit | None,
+) -> LinearFit:
+    start = previous.thetas(design, n_classes) if previous else None
+    found = LinearFit.of(
+        design, [solve_crammer_singer(design, codes, costs, n_classes, settings, start)]
+    )
+    if n_classes > 2:
+        return found
+    return replace(
+        found, planes=np.diff(found.planes, axis=0), intercepts=np.diff(found.intercepts)
+    )

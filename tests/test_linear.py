@@ -1,0 +1,194 @@
+import numpy as np
+import piqp
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kernel_checks import dense, violation
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import svm
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris, load_wine
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from widemargin import SVC, SVR, LinearSVC, LinearSVR, l1_min_c, max_margin
+
+INTERCEPTS = {"free": {}, "penalised": {"intercept_scaling": 3.0}, "none": {"fit_intercept": False}}
+MODELS = {
+    "hinge": (LinearSVC, {"loss": "hinge"}),
+    "squared hinge": (LinearSVC, {}),
+    "l1": (LinearSVC, {"penalty": "l1"}),
+    "crammer singer": (LinearSVC, {"multi_class": "crammer_singer"}),
+    "insensitive": (LinearSVR, {"epsilon": 0.1}),
+    "squared insensitive": (LinearSVR, {"epsilon": 0.1, "loss": "squared_epsilon_insensitive"}),
+}
+
+
+def as_program(model, X, y):
+    """Unknowns (θ, slacks) with Aθ + Sξ ≥ h, and each weight's factor in the penalty."""
+    n, lift = len(y), (model.intercept_scaling or 1.0) * model.fit_intercept
+    rows = sparse.hstack([sparse.csr_array(X), np.full((n, 1), lift)], format="csr")
+    is_free = model.fit_intercept and model.intercept_scaling is None
+    penalties = np.append(np.ones(X.shape[1]), float(not is_free))
+    theta = np.column_stack([np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_) / (lift or 1)]).ravel()
+    eye = sparse.eye_array(n)
+    if isinstance(model, LinearSVR):
+        return theta, penalties, sparse.vstack([rows, -rows]), sparse.vstack([eye, eye]), np.r_[y, -y] - model.epsilon
+    if model.multi_class == "ovr":
+        return theta, penalties, sparse.diags_array(2.0 * y - 1) @ rows, eye, np.ones(n)
+    classes = range(y.max() + 1)
+    blocks = [[sparse.diags_array(1.0 * (y == k) - (k == m)) @ rows for k in classes] for m in classes]
+    wrong = np.concatenate([1.0 * (y != m) for m in classes])
+    return theta, np.tile(penalties, len(classes)), sparse.block_array(blocks), sparse.vstack([eye] * len(classes)), wrong
+
+
+def objectives(model, X, y):
+    """The model's objective, recomputed, and the optimum by an interior-point QP solver."""
+    theta, penalties, A, S, h = as_program(model, X, y)
+    is_squared = "squared" in model.loss and getattr(model, "multi_class", "ovr") == "ovr"
+    is_l1, n = getattr(model, "penalty", "") == "l1", len(y)
+
+    def objective(theta):
+        slacks = np.maximum(h - A @ theta, 0).reshape(-1, n).max(axis=0)
+        penalty = penalties @ (np.abs(theta) if is_l1 else theta**2 / 2)
+        return penalty + model.C * (slacks ** (1 + is_squared)).sum()
+
+    split = sparse.hstack([sparse.eye_array(len(theta)), -sparse.eye_array(len(theta))])
+    curvature = sparse.block_diag([split.T @ sparse.diags_array(penalties * (not is_l1)) @ split, 2 * model.C * is_squared * sparse.eye_array(n)])
+    cost = np.r_[np.tile(penalties * is_l1, 2), np.full(n, model.C * (not is_squared))]
+    solver = piqp.SparseSolver()
+    solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-9
+    G = sparse.csc_matrix(sparse.hstack([A @ split, S]))
+    solver.setup(sparse.csc_matrix(curvature), cost, G=G, h_l=h, x_l=np.zeros(len(cost)))
+    solver.solve()
+    return objective(theta), objective(split @ solver.result.x[:-n])
+
+
+def check(name, X, values, **options):
+    kind, fixed = MODELS[name]
+    cuts = np.quantile(values, [0.3, 0.7] if name == "crammer singer" else [0.5])
+    y = values if kind is LinearSVR else np.searchsorted(cuts, values)
+    model = kind(**fixed, **options).fit(X, y)
+    ours, theirs = objectives(model, X, y)
+    assert ours <= theirs * (1 + 1.001 * model.tol) + 1e-12
+    assert ours == pytest.approx(model.certificate_.primal_objective, rel=1e-6, abs=1e-12)
+    assert model.certificate_.dual_objective <= theirs * (1 + 1e-9) + 1e-12
+    assert theirs <= ours * 1.001 + 1e-6  # or the outside solver failed, and proves nothing
+
+
+def noisy(n, d, seed=0, density=1.0):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, d)) if density == 1 else sparse.random_array((n, d), density=density, format="csr", rng=rng)
+    values = X @ rng.standard_normal(d)
+    return X, values + 0.4 * values.std() * rng.standard_normal(n)
+
+
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+@pytest.mark.parametrize("name", MODELS)
+def test_raw_columns_against_an_outside_solver(name, intercept):
+    X, _ = load_breast_cancer(return_X_y=True)
+    check(name, X[:, 1:], X[:, 0], **INTERCEPTS[intercept])
+
+
+@given(
+    st.sampled_from(list(MODELS)),
+    st.sampled_from(list(INTERCEPTS)),
+    st.integers(6, 80),
+    st.integers(1, 30),
+    st.sampled_from([1e-3, 1.0, 1e3]),
+    st.sampled_from([1e-4, 1e-7]),
+    st.integers(0, 100),
+)
+def test_random_problems(name, intercept, n, d, C, tol, seed):
+    X, values = noisy(n, d, seed)
+    check(name, X * np.logspace(-1, 2, d) + 3, values, C=C, tol=tol, **INTERCEPTS[intercept])
+
+
+@pytest.mark.parametrize("intercept", ["free", "penalised"])
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("n", "d", "density"), [(300, 3000, 0.004), (500, 120, 0.03), (80, 400, 1.0)])
+def test_wide_and_sparse_data(n, d, density, name, intercept):
+    check(name, *noisy(n, d, density=density), **INTERCEPTS[intercept])
+
+
+def test_wide_data_on_which_coordinate_descent_crawls():
+    X, values = noisy(300, 3000, density=0.004)
+    check("hinge", sparse.hstack([X, 1e3 * noisy(300, 2)[0]], format="csr"), values)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_a_growing_c_tends_to_the_hard_margin(loss):
+    X, y = load_iris(return_X_y=True)
+    hard = max_margin(X, y == 0).hyperplane
+    planes = [LinearSVC(loss=loss, C=C, tol=1e-6).fit(X, y == 0).hyperplane_ for C in (0.1, 1e4, 1e9)]
+    misses = [np.abs(plane.w - hard.w).max() for plane in planes]
+    assert misses[0] > 0.1
+    assert max(misses[1:]) < 2e-3
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_shift_only_moves_the_plane(name, form):
+    (kind, options), (X, y) = MODELS[name], load_wine(return_X_y=True)
+    plain, moved = (kind(**options, tol=1e-7).fit(form(X + shift), y) for shift in (0, 1e7))
+    assert moved.certificate_.primal_objective == pytest.approx(plain.certificate_.primal_objective, rel=1e-5)
+    assert_allclose(moved.predict(form(X + 1e7)), plain.predict(form(X)), atol=1e-2)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_number_for_intercept_scaling_is_scikit_learns_objective(name):
+    (kind, options), (X, y) = MODELS[name], load_iris(return_X_y=True)
+    options = options | {"intercept_scaling": 2, "C": 0.1, "max_iter": 10**6, "tol": 1e-9}
+    options |= {"class_weight": {0: 3, 1: 0.5, 2: 1}} if kind is LinearSVC else {}
+    ours, theirs = (made(**options).fit(X, y) for made in (kind, getattr(svm, kind.__name__)))
+    assert_allclose(ours.coef_, theirs.coef_, atol=2e-3)
+    assert_allclose(ours.intercept_, theirs.intercept_, atol=5e-3)
+
+
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks([LinearSVC(), LinearSVC(loss="hinge"), LinearSVC("l1"), LinearSVC(multi_class="crammer_singer"), LinearSVR()])
+def test_scikit_learns_checks(estimator, check):
+    if "sample_weight_equivalence" in str(check):
+        estimator.set_params(tol=1e-15)
+    check(estimator)
+
+
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+def test_l1_min_c_is_where_the_first_weight_appears(intercept):
+    (X, y), options = load_iris(return_X_y=True), INTERCEPTS[intercept]
+    least = l1_min_c(X, y, **options)
+    below, above = (LinearSVC("l1", C=least * factor, tol=1e-9, **options).fit(X, y) for factor in (0.99, 1.01))
+    assert (below.coef_.any(), above.coef_.any()) == (False, True)
+
+
+@pytest.mark.filterwarnings("ignore::widemargin.ScaleWarning")
+@pytest.mark.parametrize("kind", [SVC, SVR])
+@pytest.mark.parametrize("tol", [1e-3, 1e-7])
+@pytest.mark.parametrize(("d", "density", "scale"), [(20, 1.0, 1), (5, 1.0, 100), (3000, 0.004, 1)])
+def test_the_linear_kernel_keeps_its_dual_coefficients(kind, tol, d, density, scale):
+    X, values = noisy(1500, d, density=density)
+    X, y = X * scale, values > 0 if kind is SVC else values
+    model = kind(kernel="linear", tol=tol).fit(X, y)
+    assert violation(model, X, y) <= 1.5 * tol
+    assert_allclose(dense(model.dual_coef_ @ model.support_vectors_), dense(model.coef_), atol=1e-8)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_threads_and_warm_starts_change_nothing(name):
+    (kind, options), (X, values) = MODELS[name], noisy(20_000, 30)
+    y = np.searchsorted([-2, 2], values)
+    one, many = (kind(**options, n_jobs=n_jobs, warm_start=True).fit(np.float32(X), y) for n_jobs in (1, 5))
+    assert_array_equal(one.coef_, many.coef_)
+    many.fit(np.float32(X), y)
+    assert many.n_iter_ < one.n_iter_
+    assert many.certificate_.primal_objective == pytest.approx(one.certificate_.primal_objective, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("limit", "status"), [({"max_iter": 1}, "iteration_limit"), ({"max_time": 1e-9}, "time_limit")])
+def test_a_solve_that_stops_short_says_so(name, limit, status):
+    (kind, options), (X, y) = MODELS[name], load_diabetes(return_X_y=True, scaled=False)
+    with pytest.warns(ConvergenceWarning):
+        model = kind(**options, **limit, tol=1e-9).fit(X, (y > 100) * 1.0)
+    assert model.certificate_.status == status
+    assert model.certificate_.gap > 0
