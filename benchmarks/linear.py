@@ -64,7 +64,10 @@ def hinge(chosen):
         signs, C = np.where(y == y.max(), 1.0, -1.0), 0.1 if "C=0.1" in title else 1.0
 
         def objective(theta, X=X, signs=signs, C=C):
-            return theta @ theta / 2 + C * np.maximum(0, 1 - signs * (X @ theta[:-1] + theta[-1])).sum()
+            return (
+                theta @ theta / 2
+                + C * np.maximum(0, 1 - signs * (X @ theta[:-1] + theta[-1])).sum()
+            )
 
         target = objective(with_estimator(widemargin, X, signs, C, 1e-7)) * (1 + 1e-4)
         ours = best_time(partial(with_estimator, widemargin, X, signs, C), 60)
@@ -73,14 +76,21 @@ def hinge(chosen):
         timings = [loosest(partial(peer, X, signs, C), objective, target) for peer in peers]
         best = min(timings, key=lambda timing: timing.seconds)
         ratios.append(best.seconds / ours.seconds)
-        cells = [title, ours, *[*timings, "dense only"][:2], f"{'>' * best.timed_out}{ratios[-1]:.1f}×"]
+        cells = [
+            title,
+            ours,
+            *[*timings, "dense only"][:2],
+            f"{'>' * best.timed_out}{ratios[-1]:.1f}×",
+        ]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
     print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}×")
 
 
 def loosest(job, objective, target):
     for tol in TOLERANCES:
-        timing = best_time(partial(job, tol), PEER_LIMIT, is_wanted=lambda theta: objective(theta) <= target)
+        timing = best_time(
+            partial(job, tol), PEER_LIMIT, is_wanted=lambda theta: objective(theta) <= target
+        )
         if timing.timed_out or objective(timing.answer) <= target:
             return timing
     return Timing(PEER_LIMIT, timed_out=True)
@@ -89,7 +99,10 @@ def loosest(job, objective, target):
 def defaults(folder, wanted):
     letter = partial(datasets.table, folder / "letter.csv.gz", "lettr")
     sms, sets = partial(datasets.libsvm, folder / "sms.gz"), loaders(folder)
-    plain = {title.partition(", C")[0]: (load, "LinearSVC", {}) for title, load in (sets | {"sms": sms}).items()}
+    plain = {
+        title.partition(", C")[0]: (load, "LinearSVC", {})
+        for title, load in (sets | {"sms": sms}).items()
+    }
     others = {
         "letter, 26 classes": (letter, "LinearSVC", {}),
         "letter, Crammer–Singer": (letter, "LinearSVC", {"multi_class": "crammer_singer"}),
@@ -104,7 +117,10 @@ def defaults(folder, wanted):
     for title, (load, name, options) in matching(plain | others, wanted).items():
         data = load()
         assert getattr(widemargin, name)(**options).fit(*data).certificate_.status == "optimal"
-        ours, theirs = (best_time(partial(fit_only, getattr(library, name)(**options), *data), 30) for library in (widemargin, svm))
+        ours, theirs = (
+            best_time(partial(fit_only, getattr(library, name)(**options), *data), 30)
+            for library in (widemargin, svm)
+        )
         ratio = theirs.seconds / ours.seconds
         ratios += [ratio] * (title in plain)
         print(f"| {title} | {ours} | {theirs} | {'>' * theirs.timed_out}{ratio:.1f}× |", flush=True)
@@ -129,7 +145,9 @@ def scaling():
 
 
 def matching(jobs, wanted):
-    return {title: job for title, job in jobs.items() if not wanted or any(w in title for w in wanted)}
+    return {
+        title: job for title, job in jobs.items() if not wanted or any(w in title for w in wanted)
+    }
 
 
 def main(folder, part="hinge", *wanted):

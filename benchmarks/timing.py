@@ -52,7 +52,9 @@ def _work(job, then, is_wanted, pipe):
 
 def _repeat(job, pipe, *, sends_answer, is_wanted=None):
     times = []
-    while not times or (times[-1] < SLOW_SECONDS and sum(times[1:]) < REPEAT_SECONDS and len(times) < MAX_RUNS):
+    while not times or (
+        times[-1] < SLOW_SECONDS and sum(times[1:]) < REPEAT_SECONDS and len(times) < MAX_RUNS
+    ):
         start = time.perf_counter()
         answer = job()
         times.append(time.perf_counter() - start)

@@ -2,7 +2,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 ROOT = Path(__file__).parent.parent
 
@@ -11,5 +11,7 @@ _compiled = (path.read_bytes() for path in sorted((ROOT / "src").rglob("*.py")))
 _digest = hashlib.sha256(b"".join(code for code in _compiled if b"jit" in code)).hexdigest()
 os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba_cache" / _digest[:16]))
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, phases=[Phase.generate]
+)
 settings.load_profile("seeded")

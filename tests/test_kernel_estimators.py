@@ -159,7 +159,7 @@ def test_a_swamping_column_is_named():
     ("model", "data", "message"),
     [
         (SVC(C=0), (X, y), "'C' parameter of SVC must be a number above 0"),
-        (SVR(C=np.inf), (X, y), "'C' parameter of SVR must be a finite"),
+        (NuSVR(C=np.inf), (X, y), "'C' parameter of NuSVR must be a finite"),
         (SVC(kernel="gauss"), (X, y), "'kernel' parameter"),
         (NuSVC(), (X[:12], np.arange(12) < 2), r"largest feasible nu is 0\.333333\."),
         (SVC(), (np.where(X > 4, np.nan, X), y), r"NaN in row \d+, column \d"),

@@ -30,16 +30,35 @@ def as_program(model, X, y):
     rows = sparse.hstack([sparse.csr_array(X), np.full((n, 1), lift)], format="csr")
     is_free = model.fit_intercept and model.intercept_scaling is None
     penalties = np.append(np.ones(X.shape[1]), float(not is_free))
-    theta = np.column_stack([np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_) / (lift or 1)]).ravel()
+    theta = np.column_stack(
+        [
+            np.atleast_2d(model.coef_),
+            np.resize(model.intercept_, len(np.atleast_2d(model.coef_))) / (lift or 1),
+        ]
+    ).ravel()
     eye = sparse.eye_array(n)
     if isinstance(model, LinearSVR):
-        return theta, penalties, sparse.vstack([rows, -rows]), sparse.vstack([eye, eye]), np.r_[y, -y] - model.epsilon
+        return (
+            theta,
+            penalties,
+            sparse.vstack([rows, -rows]),
+            sparse.vstack([eye, eye]),
+            np.r_[y, -y] - model.epsilon,
+        )
     if model.multi_class == "ovr":
         return theta, penalties, sparse.diags_array(2.0 * y - 1) @ rows, eye, np.ones(n)
     classes = range(y.max() + 1)
-    blocks = [[sparse.diags_array(1.0 * (y == k) - (k == m)) @ rows for k in classes] for m in classes]
+    blocks = [
+        [sparse.diags_array(1.0 * (y == k) - (k == m)) @ rows for k in classes] for m in classes
+    ]
     wrong = np.concatenate([1.0 * (y != m) for m in classes])
-    return theta, np.tile(penalties, len(classes)), sparse.block_array(blocks), sparse.vstack([eye] * len(classes)), wrong
+    return (
+        theta,
+        np.tile(penalties, len(classes)),
+        sparse.block_array(blocks),
+        sparse.vstack([eye] * len(classes)),
+        wrong,
+    )
 
 
 def objectives(model, X, y):
@@ -53,13 +72,25 @@ def objectives(model, X, y):
         penalty = penalties @ (np.abs(theta) if is_l1 else theta**2 / 2)
         return penalty + model.C * (slacks ** (1 + is_squared)).sum()
 
-    split = sparse.hstack([sparse.eye_array(len(theta)), -sparse.eye_array(len(theta))])
-    curvature = sparse.block_diag([split.T @ sparse.diags_array(penalties * (not is_l1)) @ split, 2 * model.C * is_squared * sparse.eye_array(n)])
-    cost = np.r_[np.tile(penalties * is_l1, 2), np.full(n, model.C * (not is_squared))]
+    eye = sparse.eye_array(len(theta))
+    split = sparse.hstack([eye, -eye]) if is_l1 else eye  # |θ| is linear in θ's two parts
+    curvature = sparse.block_diag(
+        [
+            split.T @ sparse.diags_array(penalties * (not is_l1)) @ split,
+            2 * model.C * is_squared * sparse.eye_array(n),
+        ]
+    )
+    cost = np.r_[np.tile(penalties * is_l1, 1 + is_l1), np.full(n, model.C * (not is_squared))]
     solver = piqp.SparseSolver()
     solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-9
     G = sparse.csc_matrix(sparse.hstack([A @ split, S]))
-    solver.setup(sparse.csc_matrix(curvature), cost, G=G, h_l=h, x_l=np.zeros(len(cost)))
+    solver.setup(
+        sparse.csc_matrix(curvature),
+        cost,
+        G=G,
+        h_l=h,
+        x_l=np.r_[np.full(split.shape[1], 0 if is_l1 else -np.inf), np.zeros(n)],
+    )
     solver.solve()
     return objective(theta), objective(split @ solver.result.x[:-n])
 
@@ -78,7 +109,11 @@ def check(name, X, values, **options):
 
 def noisy(n, d, seed=0, density=1.0):
     rng = np.random.default_rng(seed)
-    X = rng.standard_normal((n, d)) if density == 1 else sparse.random_array((n, d), density=density, format="csr", rng=rng)
+    X = (
+        rng.standard_normal((n, d))
+        if density == 1
+        else sparse.random_array((n, d), density=density, format="csr", rng=rng)
+    )
     values = X @ rng.standard_normal(d)
     return X, values + 0.4 * values.std() * rng.standard_normal(n)
 
@@ -106,7 +141,9 @@ def test_random_problems(name, intercept, n, d, C, tol, seed):
 
 @pytest.mark.parametrize("intercept", ["free", "penalised"])
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize(("n", "d", "density"), [(300, 3000, 0.004), (500, 120, 0.03), (80, 400, 1.0)])
+@pytest.mark.parametrize(
+    ("n", "d", "density"), [(300, 3000, 0.004), (500, 120, 0.03), (80, 400, 1.0)]
+)
 def test_wide_and_sparse_data(n, d, density, name, intercept):
     check(name, *noisy(n, d, density=density), **INTERCEPTS[intercept])
 
@@ -120,7 +157,9 @@ def test_wide_data_on_which_coordinate_descent_crawls():
 def test_a_growing_c_tends_to_the_hard_margin(loss):
     X, y = load_iris(return_X_y=True)
     hard = max_margin(X, y == 0).hyperplane
-    planes = [LinearSVC(loss=loss, C=C, tol=1e-6).fit(X, y == 0).hyperplane_ for C in (0.1, 1e4, 1e9)]
+    planes = [
+        LinearSVC(loss=loss, C=C, tol=1e-6).fit(X, y == 0).hyperplane_ for C in (0.1, 1e4, 1e9)
+    ]
     misses = [np.abs(plane.w - hard.w).max() for plane in planes]
     assert misses[0] > 0.1
     assert max(misses[1:]) < 2e-3
@@ -131,7 +170,9 @@ def test_a_growing_c_tends_to_the_hard_margin(loss):
 def test_a_shift_only_moves_the_plane(name, form):
     (kind, options), (X, y) = MODELS[name], load_wine(return_X_y=True)
     plain, moved = (kind(**options, tol=1e-7).fit(form(X + shift), y) for shift in (0, 1e7))
-    assert moved.certificate_.primal_objective == pytest.approx(plain.certificate_.primal_objective, rel=1e-5)
+    assert moved.certificate_.primal_objective == pytest.approx(
+        plain.certificate_.primal_objective, rel=1e-5
+    )
     assert_allclose(moved.predict(form(X + 1e7)), plain.predict(form(X)), atol=1e-2)
 
 
@@ -146,7 +187,15 @@ def test_a_number_for_intercept_scaling_is_scikit_learns_objective(name):
 
 
 @pytest.mark.filterwarnings("ignore")
-@parametrize_with_checks([LinearSVC(), LinearSVC(loss="hinge"), LinearSVC("l1"), LinearSVC(multi_class="crammer_singer"), LinearSVR()])
+@parametrize_with_checks(
+    [
+        LinearSVC(),
+        LinearSVC(loss="hinge"),
+        LinearSVC("l1"),
+        LinearSVC(multi_class="crammer_singer"),
+        LinearSVR(),
+    ]
+)
 def test_scikit_learns_checks(estimator, check):
     if "sample_weight_equivalence" in str(check):
         estimator.set_params(tol=1e-15)
@@ -157,7 +206,9 @@ def test_scikit_learns_checks(estimator, check):
 def test_l1_min_c_is_where_the_first_weight_appears(intercept):
     (X, y), options = load_iris(return_X_y=True), INTERCEPTS[intercept]
     least = l1_min_c(X, y, **options)
-    below, above = (LinearSVC("l1", C=least * factor, tol=1e-9, **options).fit(X, y) for factor in (0.99, 1.01))
+    below, above = (
+        LinearSVC("l1", C=least * factor, tol=1e-9, **options).fit(X, y) for factor in (0.99, 1.01)
+    )
     assert (below.coef_.any(), above.coef_.any()) == (False, True)
 
 
@@ -177,15 +228,21 @@ def test_the_linear_kernel_keeps_its_dual_coefficients(kind, tol, d, density, sc
 def test_threads_and_warm_starts_change_nothing(name):
     (kind, options), (X, values) = MODELS[name], noisy(20_000, 30)
     y = np.searchsorted([-2, 2], values)
-    one, many = (kind(**options, n_jobs=n_jobs, warm_start=True).fit(np.float32(X), y) for n_jobs in (1, 5))
+    one, many = (
+        kind(**options, n_jobs=n_jobs, warm_start=True).fit(np.float32(X), y) for n_jobs in (1, 5)
+    )
     assert_array_equal(one.coef_, many.coef_)
     many.fit(np.float32(X), y)
     assert many.n_iter_ < one.n_iter_
-    assert many.certificate_.primal_objective == pytest.approx(one.certificate_.primal_objective, rel=1e-4)
+    assert many.certificate_.primal_objective == pytest.approx(
+        one.certificate_.primal_objective, rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize(("limit", "status"), [({"max_iter": 1}, "iteration_limit"), ({"max_time": 1e-9}, "time_limit")])
+@pytest.mark.parametrize(
+    ("limit", "status"), [({"max_iter": 1}, "iteration_limit"), ({"max_time": 1e-9}, "time_limit")]
+)
 def test_a_solve_that_stops_short_says_so(name, limit, status):
     (kind, options), (X, y) = MODELS[name], load_diabetes(return_X_y=True, scaled=False)
     with pytest.warns(ConvergenceWarning):

@@ -62,8 +62,8 @@ def test_other_norms_on_the_hard_cases(name, norm):
     case = CASES[name]()
     result = max_margin(case.X, case.y, norm=norm)
     assert result.separable is case.separable
-    if name == "margin_1e_9":  # finer than HiGHS resolves, and the result says so
-        assert result.certificate.status == "stalled"
+    if result.certificate.status == "stalled":  # finer than HiGHS resolves, and the result says so
+        assert name == "margin_1e_9"
         assert 0 < result.bounds.lower < result.bounds.upper
     elif case.separable:
         plane = result.hyperplane

@@ -52,6 +52,12 @@ def test_a_hopeless_polynomial_ends_and_says_how_close_it_got():
         assert SVC(kernel="poly", gamma=1).fit(Z + 100, z).n_iter_ < 20_000
 
 
+def test_regression_with_infinite_c_fits_the_tube_or_says_that_it_cannot():
+    assert np.abs(SVR(C=np.inf, gamma=2).fit(Z, z).predict(Z) - z).max() < 0.102
+    with pytest.warns(ConvergenceWarning):
+        SVR(C=np.inf, kernel="linear").fit(Z, z)
+
+
 def test_epsilon_that_covers_the_target():
     with pytest.warns(ScaleWarning, match="epsilon=0.1 covers the whole target"):
         SVR().fit(column(*range(10)), 1e-3 * np.arange(10))

@@ -183,5 +183,8 @@ class Rows:
 
 def _is_surely_finite(values: Array) -> bool:
     """One quick pass with no temporary. It also says no if the squares overflow."""
-    with np.errstate(all="ignore"), single_threaded_blas() if values.size > 10_000 else nullcontext():
+    with (
+        np.errstate(all="ignore"),
+        single_threaded_blas() if values.size > 10_000 else nullcontext(),
+    ):
         return bool(np.isfinite(np.vdot(values, values)))

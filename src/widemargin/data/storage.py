@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import overload
 
 from widemargin.runtime.arrays import Array, Floats
-from widemargin.runtime.jit import jit_vectorised
+from widemargin.runtime.jit import jit_inner
 
 
 class Csr(NamedTuple):
@@ -64,7 +64,7 @@ def _row_values(X: Any, row: Any) -> Any:
     return lambda X, row: X.data[X.indptr[row] : X.indptr[row + 1]]
 
 
-@jit_vectorised
+@jit_inner
 def row_dot(X: Storage, row: int, vector: Floats) -> float:
     total = 0.0
     for position in range(row_length(X, row)):
@@ -73,7 +73,7 @@ def row_dot(X: Storage, row: int, vector: Floats) -> float:
     return total
 
 
-@jit_vectorised
+@jit_inner
 def add_row(vector: Floats, factor: float, X: Storage, row: int) -> None:
     for position in range(row_length(X, row)):
         column, value = entry(X, row, position)

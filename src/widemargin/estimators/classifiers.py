@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.estimators.classifier_base import KernelClassifier
 from widemargin.estimators.kernel_base import SoftMarginEstimator
-from widemargin.estimators.validation import RULES, Rule, number
+from widemargin.estimators.validation import POSITIVE_OR_INFINITE, RULES, Rule
 from widemargin.runtime.arrays import Floats
 from widemargin.training.classification import Labelling
 from widemargin.training.hard_margin import fit_hard_margin
@@ -123,7 +123,7 @@ class SVC(_SoftMarginClassifier):
 
     C: float = 1.0
 
-    _rules: ClassVar[dict[str, Rule]] = RULES | {"C": number(lambda C: C > 0, "a number above 0")}
+    _rules: ClassVar[dict[str, Rule]] = RULES | {"C": POSITIVE_OR_INFINITE}
 
     def _fitter(self, labelling: Labelling, sample_weights: Floats) -> Fitter:
         return fit_hard_margin if math.isinf(self.C) else partial(fit_c_svc, C=self.C)

@@ -20,7 +20,7 @@ from widemargin.runtime.threads import thread_count
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
 from widemargin.training.machine import Guess, Machine
-from widemargin.training.space import KernelChoice, Space, call_kernel, count_samples, subset
+from widemargin.training.space import KernelChoice, Space, call_kernel, count_samples
 from widemargin.training.task import Fitter, Task
 
 
@@ -73,7 +73,7 @@ class KernelEstimator(Estimator):
         """Set the fitted attributes."""
         self._model = model = space.model(support, machines)
         self._guesses = [machine.guess for machine in machines]
-        self._support_samples = subset(space.X, support.rows) if callable(self.kernel) else None
+        self._samples = space.X if callable(self.kernel) else None
         self.support_, self.n_support_ = (
             support.rows.astype(np.int32),
             support.counts.astype(np.int32),
@@ -96,10 +96,8 @@ class KernelEstimator(Estimator):
             check_is_fitted(self)
         model = self._model
         if callable(self.kernel):
-            K = np.empty((count_samples(X), 0))
-            if len(model.support.rows):
-                K = call_kernel(self.kernel, X, self._support_samples)
-            return model.scores_from_kernel(K)
+            K = call_kernel(self.kernel, X, self._samples)
+            return model.scores_from_kernel(K[:, model.support.rows])
         rows = check_rows(self, X, reset=False)
         rows.require_finite()
         if model.vectors is None:

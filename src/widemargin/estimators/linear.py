@@ -134,8 +134,8 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
         design, is_joint = self._design(X), self.multi_class == "crammer_singer"
         if (self.penalty, self.loss, is_joint) == ("l1", "hinge", False):
             raise ValueError(
-                "Unsupported set of arguments: The combination of penalty='l1' and loss='hinge' "
-                "is not supported."
+                "Unsupported set of arguments: penalty='l1' does not go with loss='hinge', "
+                f"whatever the solver (dual={self.dual})."
             )
         weights = validation.check_weights(sample_weight, len(design.rows))
         classes, codes = validation.check_classes(validation.check_targets(self, y, len(weights)))

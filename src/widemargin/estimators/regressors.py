@@ -3,14 +3,14 @@
 import warnings
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from widemargin.estimators.kernel_base import SoftMarginEstimator
-from widemargin.estimators.validation import check_values
+from widemargin.estimators.validation import POSITIVE_OR_INFINITE, RULES, Rule, check_values
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.errors import ScaleWarning
 from widemargin.training.soft_margin import fit_epsilon_svr, fit_nu_svr
@@ -44,11 +44,14 @@ class SVR(_KernelRegressor):
     Parameters
     ----------
     C : float, default=1.0
+        Infinity demands that every row lie in the tube.
     epsilon : float, default=0.1
         Errors up to this size cost nothing. It is in the units of y.
     """
 
     epsilon: float = 0.1
+
+    _rules: ClassVar[dict[str, Rule]] = RULES | {"C": POSITIVE_OR_INFINITE}
 
     def _fitter(self) -> Fitter:
         return partial(fit_epsilon_svr, C=self.C, epsilon=self.epsilon)

@@ -40,6 +40,7 @@ BOOLEAN: Rule = (lambda value: isinstance(value, bool | np.bool_), "a bool")
 POSITIVE = number(lambda value: 0 < value < math.inf, "a finite number above 0")
 NOT_NEGATIVE = number(lambda value: 0 <= value < math.inf, "a finite number, 0 or more")
 COUNT = number(lambda value: value >= 0, "an int, 0 or more", Integral)
+POSITIVE_OR_INFINITE = number(lambda value: value > 0, "a number above 0")
 RULES: dict[str, Rule] = {
     "C": POSITIVE,
     "break_ties": BOOLEAN,

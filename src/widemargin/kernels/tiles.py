@@ -9,7 +9,7 @@ from numba.extending import overload
 from widemargin.data.storage import Storage, add_row, entry, row_length
 from widemargin.kernels.formulas import Kernel, apply_kernel
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.jit import jit_vectorised
+from widemargin.runtime.jit import jit_inner, jit_vectorised
 
 
 class Side(NamedTuple):
@@ -59,7 +59,7 @@ def sweep_tiles(
                 total[j] += partial[i, j]
 
 
-@jit_vectorised
+@jit_inner
 def _row_times(tile: Array, row: int, coefficients: Array) -> float:
     total: float = tile.dtype.type(0)
     for i in range(tile.shape[1]):

@@ -67,7 +67,7 @@ def _tally(pair_scores: Floats, n_classes: int, reach: float) -> Floats:
         for first in range(n_classes):
             for second in range(first + 1, n_classes):
                 score = pair_scores[row, pair]
-                totals[row, first if score >= 0 else second] += 1
+                totals[row, first if score > 0 or (score == 0 and reach) else second] += 1
                 confidence[first] += score
                 confidence[second] -= score
                 pair += 1

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from widemargin.runtime.jit import jit_vectorised
+from widemargin.runtime.jit import jit_inner
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
@@ -13,7 +13,7 @@ Signs: TypeAlias = NDArray[np.int8]
 Array: TypeAlias = NDArray[Any]
 
 
-@jit_vectorised
+@jit_inner
 def dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -21,7 +21,7 @@ def dot(a: Floats, b: Floats) -> float:
     return total
 
 
-@jit_vectorised
+@jit_inner
 def add_multiple(target: Floats, factor: float, source: Floats) -> None:
     for i in range(len(target)):
         target[i] += factor * source[i]

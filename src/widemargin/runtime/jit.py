@@ -8,8 +8,11 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _compile(function: Function, fastmath: set[str] | bool) -> Function:
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+_REORDER = {"reassoc", "contract", "nsz"}
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    options |= {"nogil": True, "error_model": "numpy"}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Numba found no folder that it may write its cache to
@@ -23,4 +26,12 @@ def jit(function: Function) -> Function:
 
 def jit_vectorised(function: Function) -> Function:
     """Compile on first use, letting sums reorder and fuse. NaN and infinity keep their meaning."""
-    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+    return _compile(function, fastmath=_REORDER)
+
+
+def jit_inner(function: Function) -> Function:
+    """`jit_vectorised` for a step of an inner loop, which may not allocate.
+
+    It skips reference counting, whose atomic updates can cost more than the step itself.
+    """
+    return _compile(function, fastmath=_REORDER, _nrt=False, forceinline=True)

@@ -1,13 +1,14 @@
 """The free variables of an active-set method, with a factor that is updated as they drop out.
 
 The objective is quadratic with Hessian RᵀR on these variables. Each lies between 0 and a cap, and
-the variables of each group keep their sum.
+the variables of each group keep their sum. One whose group is -1 is in none.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from widemargin.runtime.arrays import Floats, Indices, add_multiple, dot
 from widemargin.runtime.jit import jit, jit_vectorised
@@ -33,6 +34,18 @@ class Face(NamedTuple):
             R=np.empty((capacity, capacity)),
             carried=np.zeros((n_groups + 1, capacity)),
         )
+
+    @classmethod
+    def factored(
+        cls, hessian: Floats, members: Indices, weights: Floats, groups: Indices, n_groups: int
+    ) -> "Face | None":
+        """A full face, unless the Hessian is not positive definite. It is overwritten."""
+        factor, is_indefinite = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True)
+        if is_indefinite:
+            return None
+        face = cls.empty(len(members), n_groups)
+        face.fill(members, weights, factor.T, groups)
+        return face
 
     def fill(self, members: Indices, weights: Floats, R: Floats, groups: Indices) -> None:
         """Start from a factor made elsewhere. All four arguments are in the members' order."""

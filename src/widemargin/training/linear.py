@@ -97,7 +97,8 @@ def fit_jointly(
     settings: Settings,
     previous: LinearFit | None,
 ) -> LinearFit:
-    start = previous.thetas(design, n_classes) if previous else None
+    thetas = previous.thetas(design, n_classes) if previous else None
+    start = None if previous is None or thetas is None else Start(thetas, previous.multipliers[0])
     found = LinearFit.of(
         design, [solve_crammer_singer(design, codes, costs, n_classes, settings, start)]
     )

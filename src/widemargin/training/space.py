@@ -21,6 +21,7 @@ from widemargin.models.kernel_model import KernelModel
 from widemargin.models.pairs import PairwiseSupport
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.errors import ScaleWarning
+from widemargin.solvers.dual.state import OVERFLOW
 from widemargin.training.machine import Machine
 
 
@@ -109,11 +110,11 @@ class Space:
         if gamma == "auto":
             gamma = 1 / rows.n_columns
         elif gamma == "scale":  # one over the columns times the variance of all entries
-            means -= means.sum() / len(means)
-            with np.errstate(over="ignore"):
+            with np.errstate(all="ignore"):
+                means -= means.sum() / len(means)
                 spread = float(deviations @ deviations + means @ means)
             if name != "linear" and deviations.any() and not 1e-300 < spread < np.inf:
-                raise ValueError("The values of X are too large or small to square. Standardise X.")
+                raise ValueError(OVERFLOW)
             gamma = 1 / spread if spread else 1.0
         kernel = Kernel(NAMES.index(name), float(gamma), int(degree), float(coef0))
         may_shift = kernel.kind == LINEAR and self._has_intercept

@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import lapack
 
 from widemargin.solvers.dual.smo import Block, smo
 from widemargin.solvers.face import Face, descend
@@ -35,12 +34,10 @@ def _newton_step(block: Block) -> None:
     # The ridge outweighs K's rounding. Along flat directions the step then runs to a bound.
     ridge = 8 * np.finfo(K.dtype).eps * len(free) ** 0.5 * hessian.diagonal().max()
     hessian[np.diag_indices(len(free))] += ridge
-    factor, is_indefinite = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True)
-    if is_indefinite:
-        return
     groups = np.searchsorted(edges, free, side="right") - 1
-    face = Face.empty(len(free), len(edges) - 1)
-    face.fill(free, (beta - lower)[free], factor.T, groups)
+    face = Face.factored(hessian, free, (beta - lower)[free], groups, len(edges) - 1)
+    if face is None:
+        return
     levels = np.array(
         [gradient[free[np.argmax(groups == group)]] for group in range(len(edges) - 1)]
     )

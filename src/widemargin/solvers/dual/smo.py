@@ -12,7 +12,7 @@ import numpy as np
 
 from widemargin.kernels.on_demand import KernelRows, fetch
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.jit import jit, jit_vectorised
+from widemargin.runtime.jit import jit, jit_inner
 
 MAX_BLOCK = 2048
 _PLACE_BITS = np.int32(MAX_BLOCK - 1)
@@ -116,7 +116,7 @@ def _extremes(slopes: Array, rise_bar: Array, fall_bar: Array, anchor: float) ->
     return int(lowest & _PLACE_BITS), int(highest & _PLACE_BITS)
 
 
-@jit_vectorised
+@jit_inner
 def _best_partner(
     slopes: Array,
     fall_bar: Array,
@@ -137,7 +137,7 @@ def _best_partner(
     return int(best & _PLACE_BITS)
 
 
-@jit_vectorised
+@jit_inner
 def _add_difference(slopes: Array, factor: float, plus: Array, minus: Array) -> None:
     for k in range(len(slopes)):
         slopes[k] += factor * (plus[k] - minus[k])

@@ -49,5 +49,6 @@ def summarise(
         square += beta[k] * output
         objective -= beta[k] * (output / 2 + linear[k])
         slope = output + linear[k] - levels[groups[k]]
-        gap += slope * (beta[k] - (lower[k] if slope > 0 else upper[k]))
+        room = beta[k] - (lower[k] if slope > 0 else upper[k])
+        gap += slope * room if np.isfinite(room) else abs(slope * beta[k])
     return levels, square, objective, gap

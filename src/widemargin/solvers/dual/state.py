@@ -16,6 +16,12 @@ from widemargin.solvers.settings import Settings
 ITERATIONS, ITERATIONS_EACH = 20_000_000, 1000
 
 
+OVERFLOW = (
+    "The dual coefficients or intercepts are not finite, because the kernel overflows or "
+    "underflows. Standardise X, or lower gamma or the degree."
+)
+
+
 class State:
     def __init__(self, problem: DualProblem, gram: Gram, settings: Settings, beta: Floats) -> None:
         self.problem, self.gram, self.settings = problem, gram, settings
@@ -37,10 +43,7 @@ class State:
         """Measure the violation among these variables."""
         self.violation = survey(self.problem.variables, self.iterate, active, self.ends)
         if math.isnan(self.violation) or not math.isfinite(self._typical_sensitivity):
-            raise ValueError(
-                "The dual coefficients or intercepts are not finite, because kernel values "
-                "overflow. Standardise X, or lower gamma or the degree."
-            )
+            raise ValueError(OVERFLOW)
         unit = self.problem.unit
         if self.problem.is_rescaled:
             middles = np.where(np.isfinite(self.ends), self.ends, self.ends[:, ::-1]).mean(axis=1)

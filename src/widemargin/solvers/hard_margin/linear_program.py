@@ -36,9 +36,9 @@ def change_norm(problem: Problem, euclidean: Solution, norm: float, deadline: De
         found = Solution(
             candidate, *measure(problem, candidate, floors.min(), norm), Status.OPTIMAL
         )
-        if found.bounds.lower > (1 - TOLERANCE) * found.bounds.upper:
+        if _tightness(found) > 1 - TOLERANCE:
             return found
-        best = found if best is None or found.bounds.lower >= best.bounds.lower else best
+        best = found if best is None or _tightness(found) >= _tightness(best) else best
         floors[pool] = np.inf
         if deadline.passed or not (is_start or floors.min() < 1 - TOLERANCE):
             break
@@ -46,9 +46,13 @@ def change_norm(problem: Problem, euclidean: Solution, norm: float, deadline: De
         pool, is_start = np.union1d(np.union1d(pool, nearest), candidate.support), False
         candidate = _solve_pool(problem, pool, candidate, norm, deadline)
     assert best is not None
-    if best.bounds.lower > (1 - TIGHT) * best.bounds.upper:
+    if _tightness(best) > 1 - TIGHT:
         return best
     return replace(best, status=Status.TIME_LIMIT if deadline.passed else Status.STALLED)
+
+
+def _tightness(solution: Solution) -> float:
+    return solution.bounds.lower / solution.bounds.upper
 
 
 def _solve_pool(
@@ -71,12 +75,14 @@ def _solve_pool(
             np.append(np.zeros(width), [-1, 0]),
             [*[(-1, 1)] * width, (None, None), (None, None)],
         )
-    for tolerance in (TOLERANCE, 1e-7):  # on a thin margin HiGHS may fail to reach the first
-        options = dict.fromkeys(("primal_feasibility_tolerance", "dual_feasibility_tolerance"), tolerance)
-        options["time_limit"] = deadline.seconds_left
-        answer = interruptibly(partial(optimize.linprog, cost, A, limits, bounds=ranges, options=options))
-        if answer.success:
-            break
+    options = {
+        "primal_feasibility_tolerance": TOLERANCE,
+        "dual_feasibility_tolerance": TOLERANCE,
+        "time_limit": deadline.seconds_left,
+    }
+    answer = interruptibly(
+        partial(optimize.linprog, cost, A, limits, bounds=ranges, options=options)
+    )
     if not answer.success or answer.fun == 0:
         return replace(guide, w=None)
     x, level = answer.x, 1.0 if norm == 1 else answer.x[-2]

@@ -16,8 +16,9 @@ from widemargin.runtime.jit import jit
 from widemargin.solvers.linear.curvature import Curvature, conjugate_gradients
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.line_search import exact_length
-from widemargin.solvers.linear.monitor import LinearSolution, Monitor
-from widemargin.solvers.linear.newton import LEAST_PULL, SHARPENING, SOLVED
+from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start
+from widemargin.solvers.linear.newton import LEAST_PULL, ROUNDING, SHARPENING, SOLVED
+from widemargin.solvers.linear.solve import WARM_PULL
 from widemargin.solvers.settings import Settings
 
 MAX_FACTOR_VALUES = 1 << 23  # in the preconditioner's matrices, one for each class
@@ -29,12 +30,14 @@ def solve_crammer_singer(
     costs: Floats,
     n_classes: int,
     settings: Settings,
-    start: Floats | None,
+    start: Start | None,
 ) -> LinearSolution:
     monitor, penalties = Monitor(settings), design.penalties
     truth = np.eye(n_classes)[codes]
-    theta = np.zeros((n_classes, design.width)) if start is None else start
+    theta = np.zeros((n_classes, design.width)) if start is None else start.theta
     anchors, pull, promised = truth, 1.0, np.inf
+    if start is not None and start.multipliers.shape == truth.shape:
+        anchors, pull = start.multipliers, WARM_PULL
     is_direct = n_classes * design.width**2 <= MAX_FACTOR_VALUES
     blocks = [Curvature(design, settings.workers, is_direct=is_direct) for _ in range(n_classes)]
     margins = 1 - truth + design.times_each(theta)
@@ -51,7 +54,8 @@ def solve_crammer_singer(
 
     while True:
         shares = _onto_simplex(anchors + margins / pull)
-        pulls = costs[:, None] * (truth - shares)
+        given = costs[:, None] * shares * (1 - truth)  # tiny ones would be lost in 1 - share
+        pulls = truth * given.sum(axis=1, keepdims=True) - given
         gradient = penalties * theta - design.weighted_sums(pulls)
         highest = margins.max(axis=1)
         primal = float(
@@ -59,12 +63,12 @@ def solve_crammer_singer(
             + costs @ (highest - (margins * truth).sum(axis=1))
         )
         shortfall = float(costs @ (highest - (margins * shares).sum(axis=1)))
-        is_solved = promised <= max(SOLVED * shortfall, 1e-14 * primal)
+        is_solved = promised <= max(SOLVED * shortfall, ROUNDING * primal)
         if is_solved or shortfall <= settings.tol * primal or monitor.is_spent:
-            monitor.record(theta, primal, np.empty(0), _dual(design, truth, pulls))
+            monitor.record(theta, primal, shares, _dual(design, truth, pulls))
             if monitor.is_finished:
                 return monitor.solution()
-        if is_solved and (shortfall > settings.tol * primal / 2 or promised <= 1e-14 * primal):
+        if is_solved and (shortfall > settings.tol * primal / 2 or promised <= ROUNDING * primal):
             anchors, pull, promised = shares, max(pull / SHARPENING, LEAST_PULL), np.inf
             continue
 
@@ -123,7 +127,7 @@ def _dual(design: Design, truth: Floats, pulls: Floats) -> float:
         # Each class's pulls must sum to zero. They are flows between classes, so scaling the rows
         # by the flows' stationary distribution balances them.
         flows = pulls.T @ truth
-        basis = linalg.null_space(flows, rcond=1e-12)
+        basis = linalg.null_space(flows, rcond=1e-10)
         scales = np.maximum(basis @ basis.sum(axis=0), 0)
         pulls = pulls * (truth @ (scales / (scales.max() or 1.0)))[:, None]
     sums = design.penalties * design.weighted_sums(pulls)

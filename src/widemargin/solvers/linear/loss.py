@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
-from widemargin.runtime.jit import jit_vectorised
+from widemargin.runtime.jit import jit_inner, jit_vectorised
 
 
 class Loss(NamedTuple):
@@ -33,7 +33,7 @@ class Loss(NamedTuple):
         return np.asarray(np.clip(guess, -self.cap, self.cap) * has_right_sign, np.float64)
 
 
-@jit_vectorised
+@jit_inner
 def best_multiplier(
     loss: Loss, row: int, residual: float, anchor: float, pull: float
 ) -> tuple[float, bool]:
@@ -48,7 +48,7 @@ def best_multiplier(
     )
 
 
-@jit_vectorised
+@jit_inner
 def row_loss(loss: Loss, row: int, residual: float) -> float:
     excess = max(
         0.0, residual * loss.targets[row] if loss.is_one_sided else abs(residual) - loss.epsilon
@@ -56,7 +56,7 @@ def row_loss(loss: Loss, row: int, residual: float) -> float:
     return excess * excess if loss.ridge > 0 else excess
 
 
-@jit_vectorised
+@jit_inner
 def row_dual(loss: Loss, residual: float, multiplier: float) -> float:
     """What this multiplier makes of the loss: at most the loss itself."""
     return multiplier * (residual - loss.ridge / 2 * multiplier) - loss.epsilon * abs(multiplier)

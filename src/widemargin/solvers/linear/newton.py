@@ -5,7 +5,6 @@ the smoothed objective; then the anchors move to the multipliers, and the smooth
 A squared loss is smooth as it is. Newton's steps do not depend on the columns' scales.
 """
 
-import os
 from functools import partial
 
 import numpy as np
@@ -17,13 +16,9 @@ from widemargin.solvers.linear.line_search import exact_length
 from widemargin.solvers.linear.loss import Loss, along, respond, totals
 from widemargin.solvers.linear.monitor import Monitor, check
 
-E = lambda k, d: type(d)(os.environ.get(k, d))
-SHARPENING = E(
-    "SH", 4.0
-)  # of the smoothing in each round: faster takes fewer rounds but more steps in each
-SOLVED = E(
-    "SO", 0.1
-)  # a round ends once a step promises this share of what smoothing leaves of the gap
+SHARPENING = 2.3  # of the smoothing in each round: faster takes fewer rounds but more steps in each
+SOLVED = 0.1  # a round ends once a step promises this share of what smoothing leaves of the gap
+ROUNDING = 1e-14  # a step that promises this share of the objective promises nothing
 LEAST_PULL = 1e-9  # relative to the first; beyond this the multipliers are mostly rounding
 
 
@@ -50,25 +45,16 @@ def newton(
         objective = value + float(penalties * theta @ theta) / 2
         gap = shortfall + float(gradient @ gradient) / 2
         monitor.report(gap, objective)
-        if (
-            gap <= tol * objective
-            or promised <= 1e-14 * objective
-            or monitor.is_spent
-            or pull == least_pull > 0
-        ):
+        is_close, is_stuck = gap <= tol * objective, promised <= ROUNDING * objective
+        if is_close or is_stuck or monitor.is_spent or pull == least_pull > 0:
             scores = check(design, loss, monitor, theta, multipliers)
             if monitor.is_finished:
                 return
             total[:], summed[:] = 0, 0  # clear the rounding that the updates have gathered
-        is_smoothing_harmless = (
-            1e-14 * objective < promised and shortfall <= tol * objective / 2 < gap / 2
-        )
-        if (
-            pull
-            and promised
-            <= max(SOLVED * shortfall, 1e-14 * objective, gap * (gap <= tol * objective))
-            and not is_smoothing_harmless
-        ):
+        # Where the smoothing is not what holds the gap open, sharpening it would only do harm.
+        is_limiting = is_close or shortfall > tol * objective / 2
+        is_solved = promised <= max(SOLVED * shortfall, gap * is_close)
+        if pull and (is_stuck or (is_solved and is_limiting)):
             anchors, pull, promised = multipliers.copy(), max(pull / SHARPENING, least_pull), np.inf
             continue
 

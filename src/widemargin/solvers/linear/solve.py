@@ -1,6 +1,5 @@
 """Choosing the method from the data's shape."""
 
-import os
 from collections.abc import Callable
 
 import numpy as np
@@ -10,16 +9,13 @@ from widemargin.solvers.linear.coordinates import coordinate_descent
 from widemargin.solvers.linear.curvature import BLAS_ADVANTAGE, MAX_DIRECT
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
-from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start
+from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, check
 from widemargin.solvers.linear.newton import newton
 from widemargin.solvers.settings import Settings
 
-E = lambda k, d: type(d)(os.environ.get(k, d))
-HEAD_START = E(
-    "HS", 0.5
-)  # coordinate descent may spend this share of what Newton's matrices would cost
+HEAD_START = 0.35  # coordinate descent may spend this share of what Newton's matrices would cost
 LEAST_SWEEPS, MOST_SWEEPS = 4, 300  # its allowance, in passes over all the data
-WARM_PULL = E("WP", 0.1)
+WARM_PULL = 0.1  # a start near the optimum needs this much less smoothing
 
 
 def solve_linear(
@@ -32,7 +28,7 @@ def solve_linear(
     """Coordinate descent goes first where Newton's matrices are dear, and Newton finishes."""
     monitor, entries = Monitor(settings, accept), max(design.rows.n_entries, 20_000)
     theta, multipliers = np.zeros(design.width), np.zeros(len(design.rows))
-    pull = 0.0 if loss.ridge else E("P0", 1.0) * _spread(loss)
+    pull = 0.0 if loss.ridge else _spread(loss)
     if start is not None:
         theta, multipliers, pull = start.theta, start.multipliers.copy(), WARM_PULL * pull
     elif design.is_free and not loss.is_one_sided:
@@ -42,6 +38,8 @@ def solve_linear(
     if allowance >= LEAST_SWEEPS * entries:
         theta = coordinate_descent(design, loss, monitor, multipliers, theta[-1], allowance)
         pull *= WARM_PULL if start is None else 1
+        if monitor.is_spent:
+            check(design, loss, monitor, theta, multipliers)
     if not monitor.is_optimal:
         newton(design, loss, monitor, theta, multipliers, pull)
     return monitor.solution()

@@ -10,6 +10,7 @@ from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, add_row
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit
+from widemargin.solvers.face import Face, descend
 from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss, respond, totals
@@ -18,7 +19,7 @@ from widemargin.solvers.settings import Settings
 
 ALL_COLUMNS = 1000  # up to this many need no working set
 NEW_COLUMNS = 200
-MODEL_WORK = 1 << 26  # entries visited in minimising one model
+MODEL_ROUNDS, MODEL_SWEEPS, MODEL_WORK = 3, 40, 1 << 26  # the last is in entries, for one round
 HALVINGS = 40
 
 
@@ -46,19 +47,14 @@ def solve_l1(design: Design, loss: Loss, settings: Settings, start: Start | None
         feasible = feasible / max(1.0, np.abs(penalties * pulls).max())
         dual = loss.costs @ (feasible * (loss.targets - loss.ridge / 2 * feasible))
         monitor.record(theta, value, feasible, float(dual))
-        if monitor.is_finished:
+        # A weight can be wanted while zero is still within the tolerance, so take a step first.
+        if monitor.is_finished and (monitor.iterations or monitor.is_spent or dual >= value):
             return monitor.solution()
 
         columns = np.arange(design.width) if whole else _working_set(theta, gradient)
         hessian = Rows(whole.matrix(curvatures)) if whole else _hessian(design, columns, curvatures)
         weights, slopes = theta[columns], gradient[columns] * loss.ridge
-        diagonal, sweeps = (
-            hessian.matrix.diagonal().copy(),
-            2 + MODEL_WORK // max(hessian.n_entries, 100),
-        )
-        _minimise_model(
-            hessian.storage, diagonal, penalties[columns] * loss.ridge, weights, slopes, sweeps
-        )
+        _minimise_model(hessian, penalties[columns] * loss.ridge, weights, slopes)
         step = np.zeros(design.width)
         step[columns] = weights - theta[columns]
         moves = design.times(step, workers)
@@ -85,11 +81,31 @@ def _hessian(design: Design, columns: Indices, curvatures: Floats) -> Rows:
     return design.rows.column_gram(rows, columns[:-1], design.lift, curvatures[rows])
 
 
+def _minimise_model(hessian: Rows, penalties: Floats, weights: Floats, slopes: Floats) -> None:
+    """Coordinate descent finds the signs. On correlated columns it crawls, so Newton finishes."""
+    diagonal = hessian.matrix.diagonal().copy()
+    for _ in range(MODEL_ROUNDS):
+        sweeps = min(MODEL_SWEEPS, 2 + MODEL_WORK // max(1, hessian.n_entries))
+        is_settled = _sweep(hessian.storage, diagonal, penalties, weights, slopes, sweeps)
+        used = weights.nonzero()[0]
+        if is_settled or not 0 < len(used) <= ALL_COLUMNS:
+            return
+        signs, rows = np.sign(weights), hessian.take(used)
+        block = rows.in_columns(used) * np.outer(signs[used], signs[used])
+        block[np.diag_indices(len(used))] *= 1 + 1e-12
+        if face := Face.factored(block, used, np.abs(weights[used]), np.full(len(used), -1), 1):
+            moves = signs * descend(face, signs * slopes + penalties, np.full(len(weights), np.inf))
+            is_dropped = ~np.isin(used, face.members[: face.size[0]])
+            moves[used[is_dropped]] = -weights[used[is_dropped]]
+            weights += moves
+            slopes += rows.weighted_sum(moves[used])
+
+
 @jit
-def _minimise_model(
+def _sweep(
     H: Storage, diagonal: Floats, penalties: Floats, weights: Floats, slopes: Floats, sweeps: int
-) -> None:
-    """Coordinate descent on a quadratic plus Σ penalty·|weight|, until its gains fade."""
+) -> bool:
+    """Coordinate descent on a quadratic plus Σ penalty·|weight|. Return whether its gains faded."""
     gained = 0.0
     for sweep in range(1, sweeps):
         gain = 0.0
@@ -102,5 +118,6 @@ def _minimise_model(
                 add_row(slopes, change, H, j)
                 gain += diagonal[j] * change * change
         gained += gain
-        if sweep * gain <= 1e-4 * gained:
-            break
+        if sweep * gain <= 1e-6 * gained:
+            return True
+    return False
