@@ -84,9 +84,13 @@ def test_other_kernels(options):
     check(SVC(**options), *noisy(1500, 5))
 
 
-def test_many_copies_of_few_rows():
-    X, y = noisy(4000, 3)
-    check(SVC(C=300), np.round(X), y)
+@pytest.mark.parametrize("n", [2000, 4000])  # only the larger is merged
+@pytest.mark.parametrize(
+    "model", [SVC(C=300), NuSVC(nu=0.7), SVR(C=0.3), NuSVR(), OneClassSVM()], ids=repr
+)
+def test_many_copies_of_few_rows(model, n):
+    X, y = noisy(n, 3)
+    check(model, np.round(X), np.round(y))
 
 
 def test_sparse_rows_that_stay_sparse():

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.data.rows import Rows
+from widemargin.data.twins import first_copies
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import POLY, RBF, SIGMOID, Kernel
 from widemargin.kernels.gram import SERIAL, Gram, Output, Panel, Precision
@@ -179,6 +180,13 @@ class ComputedGram(Gram):
 
     def panel(self, index: Indices, precision: Precision) -> Panel:
         return ComputedPanel.of(self.embedding, self.rows, index, precision)
+
+    def first_copies(self) -> Indices:
+        return self._first_copies
+
+    @cached_property
+    def _first_copies(self) -> Indices:
+        return first_copies(self.rows)
 
     def sensitivities(self, index: Indices) -> Floats:
         kernel, halves = self.embedding.kernel, self._halves[index]

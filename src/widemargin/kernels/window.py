@@ -8,6 +8,7 @@ from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_vectorised
 from widemargin.runtime.threads import Workers
 
+CROWDED = 0.25  # of the cache's rows
 READ_COST = 30  # of a cached value, in multiplications
 
 
@@ -41,7 +42,7 @@ class CachedWindow(Window):
         self._memory = np.empty(size, panel.precision)
         self._slot_of = np.full(len(panel), -1)
         self._last_use = np.zeros(len(panel), np.intp)
-        self._clock = self._n_used = 0
+        self._clock = self._n_used = self._n_evicted = 0
 
     @property
     def _store(self) -> Array:
@@ -51,7 +52,8 @@ class CachedWindow(Window):
 
     @property
     def is_crowded(self) -> bool:  # type: ignore[override]
-        return self._n_used == len(self._store)
+        """Parking wastes what the cache holds for those rows, so it waits for many evictions."""
+        return self._n_evicted > CROWDED * len(self._store)
 
     def block(self, places: Indices) -> Array:
         block, slots = np.empty((len(places),) * 2, self.panel.precision), self._slot_of[places]
@@ -91,6 +93,7 @@ class CachedWindow(Window):
         _squeeze(self._memory, len(self.panel), survivors, kept)
         self._slot_of = np.where(slots >= 0, np.searchsorted(survivors, slots), -1)
         self._last_use, self._n_used = self._last_use[kept], len(survivors)
+        self._n_evicted = 0
         super().restrict(kept)
 
     def _claim_slots(self, wanted: int) -> Indices:
@@ -98,6 +101,7 @@ class CachedWindow(Window):
         self._n_used += len(fresh)
         if len(fresh) == wanted:
             return fresh
+        self._n_evicted += wanted - len(fresh)
         idle = ((self._slot_of >= 0) & (self._last_use < self._clock)).nonzero()[0]
         evicted = idle[np.argsort(self._last_use[idle], kind="stable")[: wanted - len(fresh)]]
         slots = np.concatenate([fresh, self._slot_of[evicted]])

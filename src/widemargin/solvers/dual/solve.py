@@ -5,9 +5,11 @@ import numpy as np
 from widemargin.kernels.gram import Gram, Precision
 from widemargin.runtime.arrays import Floats
 from widemargin.solvers.certificate import Certificate, Status
+from widemargin.solvers.dual.merging import Merger
 from widemargin.solvers.dual.precision import TRUSTED, finish_in_double
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.rounds import optimise
+from widemargin.solvers.dual.smo import MAX_BLOCK
 from widemargin.solvers.dual.solution import DualSolution, summarise
 from widemargin.solvers.dual.start import cold_start, warm_start
 from widemargin.solvers.dual.state import State
@@ -20,7 +22,11 @@ def solve_dual(
     problem: DualProblem, gram: Gram, settings: Settings, guess: Floats | None = None
 ) -> DualSolution:
     with np.errstate(over="ignore", invalid="ignore"):  # the survey reports an overflow
-        return _solve(problem, gram, settings, guess)
+        firsts = gram.first_copies() if len(problem.rows) > MAX_BLOCK else None
+        if firsts is None or not (merger := Merger.of(problem, firsts)):
+            return _solve(problem, gram, settings, guess)
+        guess = None if guess is None else merger.merged(guess)
+        return merger.split(_solve(merger.merged_problem(), gram, settings, guess))
 
 
 def _solve(

@@ -3,27 +3,20 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from widemargin.data.scan import score_floors
+from widemargin.data.twins import first_copies
 from widemargin.runtime.rounding import EPSILON
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
 
 
 def contradiction(problem: Problem) -> Candidate | None:
     """Two equal rows with different labels, if a quick look finds them: the plainest witness."""
-    rows, signs = problem.rows, problem.signs
-    # Equal rows score equally on any plane, and others almost never do on an arbitrary one.
-    direction = np.sin(np.arange(1.0, rows.n_columns + 1))
-    keys = score_floors(rows, np.ones_like(signs), direction, 0.0, sharpen=False)
-    order = np.argsort(keys)
-    keys, labels = keys[order], signs[order]
-    clashes = np.flatnonzero((keys[1:] == keys[:-1]) & (labels[1:] != labels[:-1]))
+    firsts = first_copies(problem.rows)
+    clashes = np.flatnonzero(problem.signs != problem.signs[firsts])
     if not len(clashes):
         return None
-    pair = np.sort(order[clashes[0] : clashes[0] + 2])
-    first, second = rows.take(pair).compact()[0].dense()
-    if not np.array_equal(first, second):
-        return None
-    return Candidate(pair, np.full(2, problem.n_groups / 2), None)
+    return Candidate(
+        np.sort([clashes[0], firsts[clashes[0]]]), np.full(2, problem.n_groups / 2), None
+    )
 
 
 def encloses_origin(problem: Problem, candidate: Candidate) -> bool:
