@@ -134,6 +134,10 @@ def test_verdicts_agree_with_the_eigenvalues():
         ("x^3", 0, {}, "saddle"),
         ("-x^2 * y^2", [0, 0], {}, "saddle"),
         (lambda x: x @ x - 2 * x[7] ** 2, np.zeros(300), {}, "saddle"),
+        ("x*y*z", [0, 0, 0], {}, "saddle"),
+        ("abs(log(x))", 3, {}, "converged"),
+        ("abs(x)", 1, {}, "stalled"),
+        (lambda x: (x - 1) ** 2, [0.0], {}, "converged"),
         ("x^4", 1, {}, "converged"),
         ("(x + y)^2", [1, 2], {}, "converged"),
         ("exp(x)", 0, {}, "converged"),
@@ -189,6 +193,7 @@ def test_stable_steps():
     assert stable_steps(lambda x: x[0] ** 2 + 5 * x[1] ** 2, [1, 1]) == pytest.approx(
         (0, 0.2), 1e-4
     )
+    assert stable_steps(lambda x: x * x + 1e9, 1) == pytest.approx((0, 1), 1e-3)
     assert stable_steps("-x^2", 0) == (0, math.inf)
 
 

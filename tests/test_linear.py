@@ -7,7 +7,7 @@ from kernel_checks import dense, violation
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
-from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris, load_wine
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -146,6 +146,12 @@ def test_random_problems(name, intercept, n, d, C, tol, seed):
 )
 def test_wide_and_sparse_data(n, d, density, name, intercept):
     check(name, *noisy(n, d, density=density), **INTERCEPTS[intercept])
+
+
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+def test_crammer_singer_on_raw_digits(intercept):
+    model = LinearSVC(multi_class="crammer_singer", **INTERCEPTS[intercept])
+    assert model.fit(*load_digits(return_X_y=True)).certificate_.status == "optimal"
 
 
 def test_wide_data_on_which_coordinate_descent_crawls():

@@ -93,6 +93,16 @@ def test_nu_honours_class_weights():
     assert_allclose(weighted.dual_coef_, NuSVC(nu=0.3, gamma=0.5).fit(Z, z, 1 + 2 * z).dual_coef_)
 
 
+def test_a_nu_that_leaves_no_margin_gives_the_larger_class():
+    with pytest.warns(ConvergenceWarning, match="Raise nu"):
+        model = NuSVC(kernel="linear", nu=0.05).fit(Z, z)
+    assert model.score(Z, z) == max(z.mean(), 1 - z.mean())
+
+
+def test_a_tie_goes_to_the_second_class():
+    assert SVC().fit(column(1, 1), [0, 1]).predict(column(1)).tolist() == [1]
+
+
 def test_predictions_agree_with_probabilities():
     model = SVC(probability=True).fit(X := column(0, 1, 2), [0, 1, 2])
     assert model.predict(X).tolist() == model.predict_proba(X).argmax(axis=1).tolist() == [0, 1, 2]

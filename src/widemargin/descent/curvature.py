@@ -1,6 +1,7 @@
 """Curvature, which decides the stable steps and tells a minimum from a saddle."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from widemargin.descent.objective import (
     central_differences,
 )
 from widemargin.runtime.arrays import Floats
+from widemargin.runtime.rounding import EPSILON
 
 MAX_DENSE = 200  # variables; beyond this the Hessian is only ever multiplied by a vector
 
@@ -59,7 +61,11 @@ def softest_directions(objective: Objective, points: Floats, count: int) -> Floa
 def _hessians(objective: Objective, points: Floats) -> Floats:
     if objective.hessians:
         return objective.hessians(points)
-    slopes = central_differences(objective.gradients, points).reshape(len(points), *points.shape).T
+    gradients, step = objective.gradients, DIFFERENCE_STEP
+    if objective.noise:  # differences of differences need a longer step, the more so if f is large
+        step = (EPSILON * max(1.0, np.abs(objective.values(points)).max())) ** 0.25
+        gradients = partial(central_differences, objective.values, step=step)
+    slopes = central_differences(gradients, points, step).reshape(len(points), *points.shape).T
     return np.asarray((slopes + slopes.mT) / 2)
 
 

@@ -22,11 +22,30 @@ except ImportError as error:
 MAX_LENGTH, MAX_NESTING = 1000, 20
 LARGEST_NUMBER = 1e300
 
+
+class signum(sympy.Function):  # type: ignore[misc]
+    """The slope of `fabs`. Its jump counts as flat."""
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        return sympy.S.Zero
+
+
+class fabs(sympy.Function):  # type: ignore[misc]
+    """SymPy's own Abs allows for a complex argument, which makes its slope 0/0 at the kink."""
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        return signum(self.args[0])
+
+    @classmethod
+    def eval(cls, argument: Any) -> Any:
+        return abs(argument) if argument.is_number else None
+
+
 _CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     name: getattr(sympy, name)
     for name in ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "exp", "log")
-} | {"ln": sympy.log, "sqrt": sympy.sqrt, "abs": sympy.Abs}
+} | {"ln": sympy.log, "sqrt": sympy.sqrt, "abs": fabs}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -59,14 +78,15 @@ class Formula:
 
     @cached_property
     def hessian(self) -> Callable[..., Any]:
-        """The second derivatives, row after row in one list. A kink counts as flat."""
+        """The second derivatives, row after row in one list."""
         bends = [slope.diff(symbol) for slope in self._slopes for symbol in self._symbols]
-        return self._compile([bend.replace(sympy.DiracDelta, lambda *_: 0) for bend in bends])
+        return self._compile(bends)
 
     def _compile(self, expression: Any) -> Callable[..., Any]:
         # The code that this generates holds only SymPy's own names, none of the user's text.
         arguments = [*self._numbers.values(), *self._symbols]
-        function = sympy.lambdify(arguments, expression, "numpy", cse=True, docstring_limit=0)
+        modules = [{"fabs": np.abs, "signum": np.sign}, "numpy"]
+        function = sympy.lambdify(arguments, expression, modules, cse=True, docstring_limit=0)
         return partial(function, *map(np.float64, self._numbers))
 
     def _convert(self, node: ast.expr, nesting: int) -> Any:

@@ -74,7 +74,7 @@ def margin_descent(
     start, steps = np.zeros(rows.n_columns), step_sizes(schedule, max_steps)
     w = drive(loss.value, loss.gradient, start, stepper, steps, tol=0, keep_path=False).points[-1]
     if not w.any():
-        cause = "The classes have the same mean" if max_steps else "With no steps"
+        cause = "The classes have the same mean" if max_steps else "max_steps is 0"
         raise ValueError(f"{cause}, so descent stays at w = 0, which is no plane.")
     return MarginDescent(Hyperplane(w, loss.intercept), np.array(loss.margins[1:]), rule, norm)
 

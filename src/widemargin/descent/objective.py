@@ -54,6 +54,8 @@ def as_objective(
         return _from_formula(f, np.size(point), is_scalar)
     if not callable(f):
         raise TypeError(f"f must be a formula or a callable, not {type(f).__name__}.")
+    if np.shape(point) == (1,):  # f may then be written for a number, and return shape (1,)
+        f = _squeezed(f)
     values = _for_many(f, is_scalar, samples, is_gradient=False)
     if grad is not None:
         gradients = _for_many(grad, is_scalar, samples, is_gradient=True)
@@ -66,16 +68,16 @@ def as_objective(
     return Objective(f, gradient, values, differences, None, noise=4 * EPSILON / DIFFERENCE_STEP)
 
 
-def central_differences(function: Callable[[Floats], Floats], points: Floats) -> Floats:
+def central_differences(
+    function: Callable[[Floats], Floats], points: Floats, step: float = DIFFERENCE_STEP
+) -> Floats:
     """Derivatives by each variable at each point, along a new first axis."""
     scale, origin = np.maximum(1, np.abs(points)), np.zeros(len(points))
 
     def shifted(shift: Floats) -> Floats:
         return function(points + scale * shift[:, None]).ravel()
 
-    sides = [
-        optimize.approx_fprime(origin, shifted, h) for h in (DIFFERENCE_STEP, -DIFFERENCE_STEP)
-    ]
+    sides = [optimize.approx_fprime(origin, shifted, h) for h in (step, -step)]
     slopes = np.reshape(sides[0] + sides[1], (-1, points.shape[1], len(points))) / (2 * scale.T)
     return np.asarray(np.moveaxis(slopes[0] if len(slopes) == 1 else slopes, -1, 0))
 
@@ -113,6 +115,10 @@ def _from_formula(text: str, n_variables: int, is_scalar: bool) -> Objective:
         value=lambda x: formula.value(np.float64(x)),
         gradient=lambda x: float(formula.gradient(np.float64(x))[0]),
     )
+
+
+def _squeezed(f: Function) -> Function:
+    return lambda x: np.squeeze(f(x))
 
 
 def _as_vector(grad: Function) -> Function:

@@ -90,6 +90,8 @@ class Descent:
                     f"Cycling: the iterates repeat with period {self.period} and amplitude "
                     f"{self.amplitude:.6g}, and will never settle."
                 )
+            case Verdict.DIVERGED if not self.steps:
+                return f"Diverged: the very first step from {place}, makes f overflow."
             case Verdict.DIVERGED:
                 return f"Diverged: the iterates grow and f rises, to {self.value:.6g} in {steps}."
             case Verdict.UNBOUNDED:

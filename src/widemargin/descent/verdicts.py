@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import product
 
 import numpy as np
 
@@ -64,9 +65,10 @@ def judge_stationary(objective: Objective, points: Floats) -> Array:
     """Runs whose gradient all but vanished: at a minimum, at a saddle or on an endless slope."""
     values, gradients = objective.values(points), objective.gradients(points)
     slopes = lengths(gradients)
-    directions = list(softest_directions(objective, points, count=3))
-    if len(directions) > 1:  # where curvature is zero, the way down may lie between the axes
-        directions += [(directions[0] + side * directions[1]) / 2**0.5 for side in (1, -1)]
+    axes = softest_directions(objective, points, count=3)
+    # Where curvature is zero, the way down may lie between the axes.
+    mixes = [mix for mix in product((1, 0, -1), repeat=len(axes)) if mix > (0,) * len(axes)]
+    directions = [np.tensordot(np.divide(mix, np.linalg.norm(mix)), axes, 1) for mix in mixes]
     is_saddle = np.zeros(len(values), dtype=bool)
     for direction in directions:
         for side in (1, -1):
@@ -82,7 +84,7 @@ def judge_unfinished(objective: Objective, tails: Tails) -> tuple[Array, Indices
     if len(points) < 3:
         return np.full(values.shape[1], STEP_LIMIT), np.zeros(values.shape[1], np.intp)
     moves = lengths(np.diff(points[-RECENT:], axis=0))
-    is_still = (moves[-2:] <= 8 * EPSILON * lengths(points[-1])).all(axis=0)
+    is_still = (moves[-2:] <= 8 * EPSILON * lengths(points[-1]) + 1e-150).all(axis=0)
 
     # Growth that levels off gains less in the second half of a run than in the quarter before.
     quarter, half = tails.milestones

@@ -28,6 +28,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     max_time: float | None = None
 
     _rules: ClassVar[dict[str, Rule]] = RULES
+    _if_stalled: ClassVar[str] = ""
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "intercept_")
@@ -47,4 +48,5 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _certify(self, certificate: Certificate) -> None:
         self.certificate_ = certificate
         if certificate.status != Status.OPTIMAL:
-            warnings.warn(certificate.shortfall, ConvergenceWarning, stacklevel=4)
+            advice = self._if_stalled * (certificate.status == Status.STALLED)
+            warnings.warn(certificate.shortfall + advice, ConvergenceWarning, stacklevel=4)

@@ -141,6 +141,11 @@ class NuSVC(_SoftMarginClassifier):
 
     nu: float = 0.5
 
+    _if_stalled: ClassVar[str] = (
+        " The likeliest cause is a nu below the share of rows that the classes overlap by, which "
+        "leaves next to no margin; with none, the model predicts the larger class. Raise nu."
+    )
+
     def _fitter(self, labelling: Labelling, sample_weights: Floats) -> Fitter:
         largest, complaint = _largest_nu(labelling, labelling.weights)
         if self.nu > largest * (1 + 1e-12):

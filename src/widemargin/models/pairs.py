@@ -52,7 +52,7 @@ class PairwiseSupport:
 def class_scores(pair_scores: Floats, n_classes: int, *, break_ties: bool) -> Floats:
     """For each row and class, the pairs won. To break ties, the scores add or take less than ⅓."""
     if n_classes == 2:
-        return np.hstack([-pair_scores, pair_scores])
+        return np.hstack([pair_scores < 0, pair_scores >= 0]).astype(np.float64)
     return _tally(np.ascontiguousarray(pair_scores), n_classes, 1 / 3 if break_ties else 0.0)
 
 

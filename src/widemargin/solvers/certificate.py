@@ -47,7 +47,7 @@ class Certificate:
         reason = {
             Status.ITERATION_LIMIT: "it reached max_iter. Raise that, or standardise X",
             Status.TIME_LIMIT: "it reached max_time",
-        }.get(self.status, "rounding stopped its progress. Standardise X, or raise tol or nu")
+        }.get(self.status, "rounding stopped its progress. Standardising X may help")
         return (
             f"Solver terminated early: {reason}. The optimality conditions hold to "
             f"{self.violation:.2g}, and the duality gap is {self.gap:.2g}."

@@ -12,7 +12,7 @@ from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
 from widemargin.training.calibration import fit_sigmoid
-from widemargin.training.machine import Guess, Machine
+from widemargin.training.machine import Guess, Machine, constant_machine
 from widemargin.training.parallel import solve_each
 from widemargin.training.space import Space
 from widemargin.training.task import Fitter, Task
@@ -52,7 +52,8 @@ def fit_pairs(
     def fit(place: int, settings: Settings) -> tuple[Machine, tuple[float, float]]:
         positive, negative = pairs[place]
         if not (len(members[positive]) and len(members[negative])):
-            return _walkover(len(members[positive]), len(members[negative])), (100.0, 0.0)
+            lead = len(members[positive]) - len(members[negative])  # a class with no weight loses
+            return constant_machine(lead, Certificate(Status.OPTIMAL, 0.0, 0.0, 0.0)), (100.0, 0.0)
         index = (
             members[-1]
             if len(pairs) == 1
@@ -84,10 +85,3 @@ def _members(codes: Indices, weights: Floats, n_classes: int) -> list[Indices]:
     kept = weights.nonzero()[0]
     kept_codes = codes[kept]
     return [*(kept[kept_codes == code] for code in range(n_classes)), kept]
-
-
-def _walkover(n_positive: int, n_negative: int) -> Machine:
-    """A class with no weight loses to any class that has some."""
-    intercept = float(np.sign(n_positive - n_negative))
-    certificate = Certificate(Status.OPTIMAL, 0.0, 0.0, 0.0)
-    return Machine(np.empty(0, np.intp), np.empty(0), intercept, 0.0, certificate)

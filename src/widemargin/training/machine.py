@@ -38,3 +38,8 @@ class Machine:
     iterations: int = 0
     guess: Guess | None = None
     w: Floats | None = None  # from a linear solver, which knows it better than the sum would give
+
+
+def constant_machine(lead: float, certificate: Certificate) -> Machine:
+    """One that always favours the positive class if its `lead` is positive."""
+    return Machine(np.empty(0, np.intp), np.empty(0), float(np.sign(lead)), 0.0, certificate)

@@ -11,8 +11,10 @@ from widemargin.solvers.dual.solution import DualSolution
 from widemargin.solvers.dual.solve import solve_dual
 from widemargin.solvers.linear.loss import Loss
 from widemargin.training.linear_kernel import LINEAR_FROM, solve_as_linear
-from widemargin.training.machine import Guess, Machine
+from widemargin.training.machine import Guess, Machine, constant_machine
 from widemargin.training.task import Task
+
+CONVERGED = (Status.OPTIMAL, Status.STALLED)
 
 
 def fit_c_svc(task: Task, C: float) -> Machine:
@@ -36,16 +38,20 @@ def fit_nu_svc(task: Task, nu: float) -> Machine:
     excess = (1 - feasible / nu) * (high - low)
     low, high = (low, high + excess) if positive < negative else (low - excess, high)
     level, found = (high - low) / 2, solution.certificate
-    scale = 1 / level if level > solution.error else 1.0
     # With nu too small the shrunken hulls overlap, and w is whatever rounding leaves of zero.
-    is_vague = level <= solution.error or found.violation * scale > task.settings.tol
+    is_blank = abs(level) <= max(solution.error, found.violation * (found.status in CONVERGED))
+    scale = 1.0 if is_blank else 1 / level  # negative only for an indefinite kernel
+    violation = found.violation * abs(scale)
+    is_vague = is_blank or violation > task.settings.tol
     status = Status.STALLED if is_vague and found.status == Status.OPTIMAL else found.status
+    if is_blank and found.status in CONVERGED:
+        return constant_machine(positive - negative, replace(found, status=status))
     return replace(
         machine,
         coefficients=machine.coefficients * scale,
         intercept=-(low + high) / 2 * scale,
-        norm=machine.norm * scale,
-        certificate=replace(found, status=status, violation=found.violation * scale),
+        norm=machine.norm * abs(scale),
+        certificate=replace(found, status=status, violation=violation),
     )
 
 

@@ -16,6 +16,7 @@ MAX_DIRECT = 2500  # columns; a larger factorisation would keep Ctrl-C waiting
 BLAS_ADVANTAGE = 30  # dense multiplications in the time of one on a sparse entry
 CHUNK_ENTRIES, CHUNKS_AT_ONCE = 1 << 19, 4
 MAX_CG_STEPS = 500
+CG_TOLERANCE = 0.002  # looser steps look like convergence on ill-conditioned data
 
 
 class Curvature:
@@ -131,7 +132,7 @@ def conjugate_gradients(
         solution += size / bend * direction
         residual -= size / bend * product
         promised += (gain := size * size / bend)
-        if count * gain <= 0.05 * promised or deadline.passed:
+        if count * gain <= CG_TOLERANCE * promised or deadline.passed:
             break
         scaled, last_size = precondition(residual), size
         size = float(np.vdot(residual, scaled))
