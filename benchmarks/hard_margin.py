@@ -22,7 +22,7 @@ from timing import best_time
 
 from widemargin import Hyperplane, max_margin
 
-PEER_LIMIT = 12.0  # seconds
+PEER_LIMIT = 6.0  # seconds
 DENSE_LIMIT = 1 << 27  # entries; DAQP takes only dense matrices
 
 
@@ -33,8 +33,8 @@ def problems(folder):
         ("Gaussian 100k × 50", "tall", partial(gaussian, 100_000, 50)),
         ("Gaussian 1M × 20", "tall", partial(gaussian, 1_000_000, 20)),
         ("Gaussian 2,000 × 200", "tall", partial(gaussian, 2_020, 200)),
-        ("Gaussian 30k × 120 †", "tall", partial(gaussian, 30_000, 120, seed=1)),
-        ("Gaussian 5,000 × 10 †", "tall", partial(gaussian, 5_000, 10, seed=2)),
+        ("Gaussian 40k × 90 †", "tall", partial(gaussian, 40_000, 90, seed=1)),
+        ("Gaussian 5,000 × 10", "tall", partial(gaussian, 5_000, 10, seed=2)),
         ("Fashion 1 v 7", "tall", partial(fashion, folder, [1, 7])),
         ("Fashion 0 v 1", "tall", partial(fashion, folder, [0, 1])),
         ("Fashion 8 v 9 †", "tall", partial(fashion, folder, [8, 9])),

@@ -69,11 +69,14 @@ def hinge(chosen):
                 + C * np.maximum(0, 1 - signs * (X @ theta[:-1] + theta[-1])).sum()
             )
 
-        target = objective(with_estimator(widemargin, X, signs, C, 1e-7)) * (1 + 1e-4)
+        # No more than the optimum plus its own gap, so the peers' target errs on the easy side.
+        tight = 1e-5 if X.shape[1] > 10_000 else 1e-7
+        target = objective(with_estimator(widemargin, X, signs, C, tight)) * (1 + 1e-4)
         ours = best_time(partial(with_estimator, widemargin, X, signs, C), 60)
         assert objective(ours.answer) <= target
         peers = [partial(with_estimator, svm), with_rehline][: 1 + (X.shape[1] < 10_000)]
-        timings = [loosest(partial(peer, X, signs, C), objective, target) for peer in peers]
+        limit = max(PEER_LIMIT, 4 * ours.seconds)
+        timings = [loosest(partial(peer, X, signs, C), objective, target, limit) for peer in peers]
         best = min(timings, key=lambda timing: timing.seconds)
         ratios.append(best.seconds / ours.seconds)
         cells = [
@@ -86,14 +89,14 @@ def hinge(chosen):
     print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}×")
 
 
-def loosest(job, objective, target):
+def loosest(job, objective, target, limit):
     for tol in TOLERANCES:
         timing = best_time(
-            partial(job, tol), PEER_LIMIT, is_wanted=lambda theta: objective(theta) <= target
+            partial(job, tol), limit, is_wanted=lambda theta: objective(theta) <= target
         )
         if timing.timed_out or objective(timing.answer) <= target:
             return timing
-    return Timing(PEER_LIMIT, timed_out=True)
+    return Timing(limit, timed_out=True)
 
 
 def defaults(folder, wanted):
