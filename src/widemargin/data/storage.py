@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.arrays import Array, Floats, prefetch
 from widemargin.runtime.jit import jit_inner
 
 
@@ -36,6 +36,25 @@ def entry(X: Storage, row: int, position: int) -> tuple[int, float]:
 def row_values(X: Storage, row: int) -> Floats:
     """The row's stored entries, as a view that can be written to."""
     raise TypeError("row_values exists only in compiled code")
+
+
+def prefetch_row(X: Storage, row: int, later: int) -> None:
+    """Start loading a row's first entries, and what is needed to find a later row's."""
+    raise TypeError("prefetch_row exists only in compiled code")
+
+
+@overload(prefetch_row, strict=False, jit_options={"_nrt": False})  # type: ignore[untyped-decorator]
+def _prefetch_row(X: Any, row: Any, later: Any) -> Any:
+    if isinstance(X, types.Array):
+        return lambda X, row, later: prefetch(X[row], 0)
+
+    def sparse_row(X: Any, row: Any, later: Any) -> None:
+        prefetch(X.indptr, later)
+        for at in range(X.indptr[row], min(X.indptr[row + 1] + 7, X.indptr[row] + 64), 8):
+            prefetch(X.data, at)
+            prefetch(X.indices, at)
+
+    return sparse_row
 
 
 @overload(row_length, strict=False)  # type: ignore[untyped-decorator]

@@ -58,10 +58,8 @@ class KernelEstimator(Estimator):
             X = check_rows(self, X, reset=True)
         if self.kernel == "precomputed":
             X.require_finite()
-        if self.kernel == "precomputed" and len(X) != X.n_columns:
-            raise ValueError(
-                f"Precomputed matrix must be a square matrix, not {len(X)}x{X.n_columns}."
-            )
+            if len(X) != X.n_columns:
+                raise ValueError(f"Precomputed matrix must be square, not {len(X)}x{X.n_columns}.")
         choice = KernelChoice(self.kernel, self.gamma, self.degree, self.coef0)
         weights = check_weights(sample_weight, count_samples(X))
         return Space(X, choice, weights, int(self.cache_size * 2**20), has_intercept=has_intercept)
@@ -74,10 +72,8 @@ class KernelEstimator(Estimator):
         self._model = model = space.model(support, machines)
         self._guesses = [machine.guess for machine in machines]
         self._samples = space.X if callable(self.kernel) else None
-        self.support_, self.n_support_ = (
-            support.rows.astype(np.int32),
-            support.counts.astype(np.int32),
-        )
+        self.support_ = support.rows.astype(np.int32)
+        self.n_support_ = support.counts.astype(np.int32)
         self.support_vectors_ = np.empty((0, 0)) if model.vectors is None else model.vectors.matrix
         self.dual_coef_, self.intercept_ = support.coefficients, model.intercepts
         if sparse.issparse(self.support_vectors_):

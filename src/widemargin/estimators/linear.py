@@ -143,10 +143,8 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
         losses = OneAgainstRest(codes, self.C * weights, factors, self.loss == "squared_hinge")
         with self._solving(1 if is_joint else len(losses)) as (settings, progress):
             if is_joint:
-                costs, reporting = (
-                    losses.costs * factors[codes],
-                    replace(settings, report=progress.reporter(0)),
-                )
+                costs = losses.costs * factors[codes]
+                reporting = replace(settings, report=progress.reporter(0))
                 fit = fit_jointly(design, codes, costs, len(classes), reporting, self._previous)
                 progress.finish(0)
             else:

@@ -15,7 +15,7 @@ from widemargin.runtime.jit import jit_vectorised
 
 # Sparse rows are filled in if at least this share is non-zero, as BLAS is then quicker, and if
 # the copy stays this small or no larger than the sparse form.
-DENSE_SHARE, DENSE_ENTRIES = 0.02, 1 << 24
+DENSE_SHARE, DENSE_ENTRIES = 0.06, 1 << 24
 CENTRE_SAMPLE = 63
 
 

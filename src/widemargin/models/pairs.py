@@ -58,10 +58,7 @@ def class_scores(pair_scores: Floats, n_classes: int, *, break_ties: bool) -> Fl
 
 @jit
 def _tally(pair_scores: Floats, n_classes: int, reach: float) -> Floats:
-    totals, confidence = (
-        np.zeros((len(pair_scores), n_classes)),
-        np.zeros(n_classes),
-    )
+    totals, confidence = np.zeros((len(pair_scores), n_classes)), np.zeros(n_classes)
     for row in range(len(pair_scores)):
         pair = 0
         for first in range(n_classes):

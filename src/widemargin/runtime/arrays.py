@@ -3,6 +3,9 @@
 from typing import Any, TypeAlias
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from widemargin.runtime.jit import jit_inner
@@ -25,3 +28,19 @@ def dot(a: Floats, b: Floats) -> float:
 def add_multiple(target: Floats, factor: float, source: Floats) -> None:
     for i in range(len(target)):
         target[i] += factor * source[i]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_context: Any, array: Any, index: Any) -> Any:
+    """Hint that a vector's entry will soon be read. It is harmless out of range."""
+
+    def generate(context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, build, arguments[0]).data
+        address = build.bitcast(build.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        hint = build.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        build.call(hint, [address, word(0), word(3), word(1)])  # to read, to keep, as data
+        return context.get_dummy_value()
+
+    return types.void(array, index), generate

@@ -1,7 +1,8 @@
 """Many classes from machines for two: one against one, with the pairs shared among threads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +22,7 @@ THREADED_FROM = 600  # rows in an average pair; smaller ones spend their time ho
 CACHE_SHARES = 4  # with many pairs each has this fraction of the cache, whatever the threads
 
 
-@dataclass(frozen=True, eq=False)
-class Labelling:
+class Labelling(NamedTuple):
     classes: Array
     codes: Indices  # each row's place in `classes`
     weights: Floats
@@ -38,7 +38,7 @@ def fit_pairs(
     calibration_seed: int | None = None,
 ) -> tuple[list[Machine], Calibration | None]:
     """A machine for each pair and, given a seed for its folds, their calibration."""
-    classes, codes, weights = vars(labelling).values()
+    classes, codes, weights = labelling
     pairs, labels = class_pairs(len(classes)), classes.tolist()
     members = _members(codes, weights, len(classes))
     sizes = [sum(len(members[code]) for code in pair) for pair in pairs]

@@ -24,8 +24,7 @@ def solve_as_linear(
 ) -> DualSolution:
     """Solve the kernel problem's twin, and judge the multipliers as the kernel solver would."""
     rows, settings = task.space.X, task.settings
-    if len(task.index) < len(rows):
-        rows.require_finite()  # here, where an error can name the row as the caller numbers it
+    task.space.inspect_columns()
     design = Design.of(rows if len(task.index) == len(rows) else rows.take(task.index), True, None)
     variables, ends = problem.variables, np.empty((1, 2))
 

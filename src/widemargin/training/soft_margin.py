@@ -85,12 +85,8 @@ def _fit(
     """`loss` states the same problem for the linear solver. SMO finishes if that one stalls."""
     fits = task.guess is not None and task.guess.size == len(problem.variables.linear)
     guess, solution = task.guess.expanded() if task.guess and fits else None, None
-    if (
-        loss
-        and task.space.is_linear
-        and len(task.index) >= LINEAR_FROM
-        and loss.costs[0] < math.inf
-    ):
+    is_large_and_linear = task.space.is_linear and len(task.index) >= LINEAR_FROM
+    if is_large_and_linear and loss and loss.costs[0] < math.inf:
         solution = solve_as_linear(task, problem, loss, guess)
         guess = solution.beta
     if solution is None or solution.certificate.status == Status.STALLED:

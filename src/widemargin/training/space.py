@@ -2,9 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +24,7 @@ from widemargin.solvers.dual.state import OVERFLOW
 from widemargin.training.machine import Machine
 
 
-@dataclass(frozen=True)
-class KernelChoice:
+class KernelChoice(NamedTuple):
     """A kernel as the user names it."""
 
     kernel: str | Callable[[Any, Any], Any] = "rbf"
@@ -49,6 +47,7 @@ class Space:
     ) -> None:
         self.X, self.choice, self.weights = X, choice, weights
         self._cache_bytes, self._has_intercept = cache_bytes, has_intercept
+        self._moments: tuple[Floats, Floats] | None = None
         self.is_linear, self.is_built_in = choice.kernel == "linear", choice.kernel in NAMES
 
     @cached_property
@@ -69,6 +68,14 @@ class Space:
                 is_cheap=False,
             )
         return LookupGram(lambda one, other: matrix[one[:, None], other], count, is_cheap=True)
+
+    def inspect_columns(self) -> tuple[Floats, Floats]:
+        """The means and deviations. The first call refuses NaN, and warns of a swamping column."""
+        if self._moments is None:
+            self._moments = column_moments(self.X, self.weights)
+            if swamping := swamping_columns(self.X, self._moments[1]):
+                warnings.warn(swamping, ScaleWarning, stacklevel=2)
+        return self._moments
 
     def model(self, support: PairwiseSupport, machines: Sequence[Machine]) -> KernelModel:
         intercepts = np.array([machine.intercept for machine in machines])
@@ -91,32 +98,30 @@ class Space:
 
     def _plane(self, machine: Machine) -> tuple[Floats, float]:
         """w and b in the data's own units, from a machine fitted to centred rows."""
-        if machine.w is not None or not len(machine.rows):
-            return np.zeros(self.X.n_columns) if machine.w is None else machine.w, machine.intercept
+        if machine.w is not None:
+            return machine.w, machine.intercept
+        if not len(machine.rows):
+            return np.zeros(self.X.n_columns), machine.intercept
         assert isinstance(self.gram, ComputedGram)
         embedding = self.gram.embedding
-        w = Rows(embedding.embed(self.X, machine.rows, np.float64)[0]).weighted_sum(
-            machine.coefficients
-        )
-        return w, machine.intercept - (
-            0.0 if embedding.centre is None else float(w @ embedding.centre)
-        )
+        centred, _ = embedding.embed(self.X, machine.rows, np.float64)
+        w = Rows(centred).weighted_sum(machine.coefficients)
+        shift = 0.0 if embedding.centre is None else float(w @ embedding.centre)
+        return w, machine.intercept - shift
 
     def _embed(self) -> Embedding:
-        rows, (name, gamma, degree, coef0) = self.X, vars(self.choice).values()
-        means, deviations = column_moments(rows, self.weights)
-        if swamping := swamping_columns(rows, deviations):
-            warnings.warn(swamping, ScaleWarning, stacklevel=2)
+        rows, (name, gamma, degree, coef0) = self.X, self.choice
+        means, deviations = self.inspect_columns()
         if gamma == "auto":
             gamma = 1 / rows.n_columns
         elif gamma == "scale":  # one over the columns times the variance of all entries
             with np.errstate(all="ignore"):
-                means -= means.sum() / len(means)
+                means = means - means.sum() / len(means)
                 spread = float(deviations @ deviations + means @ means)
             if name != "linear" and deviations.any() and not 1e-300 < spread < np.inf:
                 raise ValueError(OVERFLOW)
             gamma = 1 / spread if spread else 1.0
-        kernel = Kernel(NAMES.index(name), float(gamma), int(degree), float(coef0))
+        kernel = Kernel(NAMES.index(str(name)), float(gamma), int(degree), float(coef0))
         may_shift = kernel.kind == LINEAR and self._has_intercept
         return Embedding.choose(kernel, rows, self.weights.nonzero()[0], may_shift=may_shift)
 

@@ -59,13 +59,11 @@ class _Stage:
         state, lowest, idle = self.state, math.inf, 0
         while True:
             state.survey(self.active)
-            if (
-                status := Status.OPTIMAL
-                if state.violation < self._goal
-                else state.status(self.precision)
-            ):
+            if state.violation < self._goal:
+                return Status.OPTIMAL
+            if status := state.status(self.precision):
                 return status
-            if state.settings.report and not self.parked:
+            if state.settings.report:
                 state.settings.report(state.violation / (state.tolerance or state.settings.tol))
             if state.settings.shrinking and len(self.active) > MIN_NEW + MAX_NEW + MAX_KEPT:
                 self._park()
@@ -97,38 +95,27 @@ class _Stage:
         """The free rows and the worst, and loosely those next worst, or the fit would drift."""
         state = self.state
         (_, lower, upper, _), beta = state.problem.variables, state.iterate.beta
-        is_free = (
-            state.problem.coefficients(((lower < beta) & (beta < upper)).astype(float))[self.rows]
-            > 0
-        )
+        is_inside = (lower < beta) & (beta < upper)
+        is_free = is_inside.reshape(-1, len(state.all_rows)).any(axis=0)[self.rows]
         blur = np.random.default_rng(state.rounds).random(len(slack)) * state.violation / 2
         is_chosen = slack + blur <= np.quantile(slack + blur, FOCUS_SHARE)
         return np.asarray(is_chosen | is_free | (slack <= -0.999 * state.violation))
 
     def _round(self) -> bool:
         """Solve one block and update the active rows' outputs. Return whether that gained."""
-        state, is_first = self.state, self._window is None
+        state, K = self.state, None
         if self._window is None:
-            panel = state.gram.panel(state.problem.rows[self.rows], self.precision)
-            workers, memory = state.settings.workers, state.settings.cache_bytes
-            is_cached = not state.gram.is_cheap and len(self.active) > ONE_BLOCK
-            self._window = (
-                CachedWindow(panel, workers, memory) if is_cached else Window(panel, workers)
-            )
-        # Where few rows will move, plain SMO on all of them is quickest. If that was a wrong guess
-        # its store fills up, and blocks take over.
-        K = None
-        if is_first and ONE_BLOCK < len(self.rows) == len(self.active) <= MAX_BLOCK:
-            K = self._window.panel.on_demand() if len(state.ends) == 1 else None
+            self._window = self._open_window()
+            # Where few rows will move, plain SMO on all of them is quickest. If that was a wrong
+            # guess its store fills up, and blocks take over.
+            if len(state.ends) == 1 and ONE_BLOCK < len(self.rows) == len(self.active) <= MAX_BLOCK:
+                K = self._window.panel.on_demand()
         chosen = self.active if K else self._choose()
 
         (linear, lower, upper, groups), (beta, outputs) = state.problem.variables, state.iterate
         owners = chosen % len(outputs)
-        places, old, gradient = (
-            self.rows.searchsorted(owners),
-            beta[chosen],
-            outputs[owners] + linear[chosen],
-        )
+        places, old = self.rows.searchsorted(owners), beta[chosen]
+        gradient = outputs[owners] + linear[chosen]
         edges = groups[chosen].searchsorted(np.arange(len(state.ends) + 1))
         K = K or KernelRows.whole(self._window.block(places))
         block = Block(K, gradient.copy(), old.copy(), lower[chosen], upper[chosen], edges)
@@ -146,6 +133,13 @@ class _Stage:
         self._n_new = min(max(MIN_NEW, len(moved)), MAX_NEW)
         gain = -float(moves @ (gradient + outputs[owners] + linear[chosen])) / 2
         return gain > 1e-9 * state.violation * math.sqrt(old @ old)
+
+    def _open_window(self) -> Window:
+        gram, settings = self.state.gram, self.state.settings
+        panel = gram.panel(self.state.problem.rows[self.rows], self.precision)
+        if gram.is_cheap or len(self.active) <= ONE_BLOCK:
+            return Window(panel, settings.workers)
+        return CachedWindow(panel, settings.workers, settings.cache_bytes)
 
     def _choose(self) -> Indices:
         """The last block's free variables and the worst violators, sorted by group."""

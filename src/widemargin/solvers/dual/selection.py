@@ -37,10 +37,8 @@ def survey(variables: Variables, iterate: Iterate, active: Indices, ends: Floats
     checksum = 0.0
     for k in active:
         gradient, group = _gradient(variables, iterate, k), variables.groups[k]
-        may_rise, may_fall = (
-            iterate.beta[k] < variables.upper[k],
-            iterate.beta[k] > variables.lower[k],
-        )
+        may_rise = iterate.beta[k] < variables.upper[k]
+        may_fall = iterate.beta[k] > variables.lower[k]
         if (gradient < ends[group, 0]) & may_rise:
             ends[group, 0] = gradient
         if (gradient > ends[group, 1]) & may_fall:
@@ -58,11 +56,8 @@ def slacks(variables: Variables, iterate: Iterate, active: Indices, ends: Floats
     count = len(iterate.outputs)
     result = np.full(count, np.inf)
     for k in active:
-        gradient, group, row = (
-            _gradient(variables, iterate, k),
-            variables.groups[k],
-            k if k < count else k - count,
-        )
+        gradient, group = _gradient(variables, iterate, k), variables.groups[k]
+        row = k if k < count else k - count
         rising = gradient - ends[group, 1] if iterate.beta[k] < variables.upper[k] else np.inf
         falling = ends[group, 0] - gradient if iterate.beta[k] > variables.lower[k] else np.inf
         result[row] = min(result[row], rising, falling)

@@ -71,10 +71,8 @@ def _solve_pool(
         cost, ranges = np.append(np.ones(2 * width), 0), [*[(0, None)] * (2 * width), (None, None)]
     else:  # |u| ≤ 1; maximise the least score
         A, limits = sparse.hstack([-Z, np.ones((len(pool), 1)), -intercept]), np.zeros(len(pool))
-        cost, ranges = (
-            np.append(np.zeros(width), [-1, 0]),
-            [*[(-1, 1)] * width, (None, None), (None, None)],
-        )
+        cost = np.append(np.zeros(width), [-1, 0])
+        ranges = [*[(-1, 1)] * width, (None, None), (None, None)]
     options = {
         "primal_feasibility_tolerance": TOLERANCE,
         "dual_feasibility_tolerance": TOLERANCE,

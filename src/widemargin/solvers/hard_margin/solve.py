@@ -58,9 +58,7 @@ def _solve_in_floats(problem: Problem, deadline: Deadline) -> Solution:
 
 def _solve_exactly(problem: Problem, best: Solution, deadline: Deadline) -> Solution:
     """Finish what floating point began, or return the best known if that is out of reach."""
-    from widemargin.solvers.hard_margin import (
-        exact,
-    )  # FLINT takes longer to import than most solves
+    from widemargin.solvers.hard_margin import exact  # FLINT is slow to import
 
     is_undecided = best.bounds.lower == 0
     units = VERDICT_ALLOWANCE if is_undecided else SHARPENING_ALLOWANCE

@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.data.storage import Storage, add_row, row_dot
-from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import jit
+from widemargin.data.storage import Storage, add_row, prefetch_row, row_dot
+from widemargin.runtime.arrays import Array, Floats, Indices, prefetch
+from widemargin.runtime.jit import jit, jit_inner
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss, best_multiplier, row_dual, row_loss
 from widemargin.solvers.linear.monitor import Monitor, check
 
 BURST_ENTRIES = 1 << 23  # visited in one compiled call
 BURST_SWEEPS = 10  # count as one iteration
-CACHED_ENTRIES, RUN = 1 << 21, 16  # larger data is visited in runs of rows, as jumps miss the cache
+AHEAD = 6  # rows between asking for one's entries and using them
 WAKE_AFTER = 30  # a fall of the gap by this factor brings the shrunken rows back
 
 
@@ -60,20 +60,15 @@ def coordinate_descent(
         np.array([excess + b * design.is_free, excess, linear, 0, 0]),
     )
     scalars, rng = iterate.scalars, np.random.default_rng(0)
-    run, burst = (
-        RUN if design.rows.n_entries > CACHED_ENTRIES and count > 50_000 else 1,
-        int(BURST_ENTRIES / row_entries) + 1,
-    )
+    burst = int(BURST_ENTRIES / row_entries) + 1
     everything = active = loss.costs.nonzero()[0]
     reach, woken_at, demand, sweeps = np.inf, np.inf, 1.0, 0
     while allowed_entries > 0 and not monitor.is_spent:
-        order, is_kept = (
-            _shuffled(len(active), run, int(rng.integers(1 << 62))),
-            np.empty(len(active), bool),
-        )
-        scalars[3:] = 0
-        for start in range(0, len(order), burst):
-            _sweep(X, loss, iterate, active, order[start : start + burst], reach, is_kept)
+        _shuffle(active, int(rng.integers(1 << 62)))
+        is_kept, scalars[3:] = np.empty(len(active), bool), 0
+        for start in range(0, len(active), burst):
+            part = slice(start, start + burst)
+            _sweep(X, loss, iterate, active[part], reach, is_kept[part])
         if design.is_free:
             scalars[0] += scalars[1]
         allowed_entries -= max(len(active) * row_entries, design.width / 4, 20_000)
@@ -95,37 +90,31 @@ def coordinate_descent(
 
 
 @jit
-def _shuffled(count: int, run: int, seed: int) -> Indices:
-    """0 to count - 1, as runs in random order."""
-    runs, state = np.arange((count + run - 1) // run), np.uint64(seed)
-    for place in range(1, len(runs)):
+def _shuffle(rows: Indices, seed: int) -> None:
+    """Fisher-Yates on a linear congruential generator, several times quicker than NumPy's."""
+    state = np.uint64(seed)
+    for place in range(1, len(rows)):
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         other = ((state >> np.uint64(32)) * np.uint64(place + 1)) >> np.uint64(32)
-        runs[place], runs[other] = runs[other], runs[place]
-    order, filled = np.empty(count, np.intp), 0
-    for which in range(len(runs)):
-        first = int(runs[which]) * run
-        for place in range(first, min(first + run, count)):
-            order[filled] = place
-            filled += 1
-    return order
+        rows[place], rows[other] = rows[other], rows[place]
 
 
-@jit
+@jit_inner
 def _sweep(
-    X: Storage,
-    loss: Loss,
-    iterate: _Iterate,
-    active: Indices,
-    order: Indices,
-    reach: float,
-    is_kept: Indices,
+    X: Storage, loss: Loss, iterate: _Iterate, rows: Indices, reach: float, is_kept: Array
 ) -> None:
     """Optimise each multiplier in turn. A row goes if no score within reach would move it."""
     theta, multipliers, norms, lift, scalars = iterate
     b, excess, linear, gap, worst = scalars[0], scalars[1], scalars[2], scalars[3], scalars[4]
-    for place in order:
-        row = active[place]
+    for place in range(len(rows)):
+        # Rows come in random order, so each would otherwise wait for memory several times.
+        later = rows[min(place + 2 * AHEAD, len(rows) - 1)]
+        prefetch(multipliers, later)
+        prefetch(norms, later)
+        prefetch(loss.costs, later)
+        prefetch(loss.targets, later)
+        prefetch_row(X, rows[min(place + AHEAD, len(rows) - 1)], later)
+        row = rows[place]
         old, cost, target = multipliers[row], loss.costs[row], loss.targets[row]
         residual, pull = target - row_dot(X, row, theta) - b, max(cost * (norms[row] + lift), 1e-30)
         new, _ = best_multiplier(loss, row, residual, old, pull)

@@ -74,9 +74,7 @@ def solve_crammer_singer(
 
         step = _newton_step(design, blocks, shares, costs / pull, gradient, settings)
         moves, first_slope = design.times_each(step), float(np.vdot(gradient, step))
-        length = (
-            exact_length(partial(derivatives, step, moves), first_slope) if first_slope < 0 else 0.0
-        )
+        length = exact_length(partial(derivatives, step, moves), first_slope)
         theta, promised = theta + length * step, -first_slope * (length > 0) / 2
         margins += length * moves
         monitor.iterations += 1
@@ -113,9 +111,7 @@ def _newton_step(
         solved = np.array(
             [block.solve_roughly(row) for block, row in zip(blocks, vector, strict=True)]
         )
-        return np.asarray(
-            solved - solved.mean(axis=0)
-        )  # the optimal weights sum to zero over the classes
+        return np.asarray(solved - solved.mean(axis=0))  # the classes' weights sum to zero
 
     return conjugate_gradients(
         times, precondition, gradient.mean(axis=0) - gradient, settings.deadline

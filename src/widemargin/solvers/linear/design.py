@@ -31,21 +31,17 @@ class Design:
     def of(cls, rows: Rows, fit_intercept: bool, intercept_scaling: float | None) -> "Design":
         """The data is copied only to centre it, or to put it in row order."""
         rows.require_finite()
-        if not fit_intercept or intercept_scaling is not None:
-            return cls(
-                rows.in_row_order(), None, float(intercept_scaling or 0) * fit_intercept, False
-            )
-        sample = rows.take(slice(0, None, 1 + len(rows) // 256))
-        if not rows.is_sparse or sample.shiftable(np.ones(rows.n_columns)).any():
-            means, deviations = column_moments(sample)
-            centre = rows.shiftable(means)
-            is_wide = rows.n_columns >= CENTRED_FROM and rows.matrix.dtype == np.float64
-            is_far = (np.abs(centre) > FAR_OFFSET * deviations) & (
-                (deviations > 0) | (np.abs(centre) > FAR_OFFSET)
-            )
-            if is_far.any() or (is_wide and not rows.is_sparse):
-                return cls(rows.shifted(centre), centre, 1.0, True)
-        return cls(rows.in_row_order(), None, 1.0, True)
+        if not fit_intercept:
+            return cls(rows.in_row_order(), None, 0.0, is_free=False)
+        if intercept_scaling is not None:
+            return cls(rows.in_row_order(), None, float(intercept_scaling), is_free=False)
+        centre = _centre_if_needed(rows)
+        return cls(
+            rows.in_row_order() if centre is None else rows.shifted(centre),
+            centre,
+            1.0,
+            is_free=True,
+        )
 
     @property
     def width(self) -> int:
@@ -83,11 +79,8 @@ class Design:
         """Σ factorᵢ·xᵢ, skipping the rows whose factor is 0."""
         X, blocks = self.rows.storage, self._blocks
         is_few = len(blocks) == 1 or np.count_nonzero(factors) < len(factors) / len(blocks)
-        n_parts = (
-            1
-            if is_few
-            else min(len(blocks), MAX_PARTIAL_SUMS, 1 + self.rows.n_entries // (8 * self.width))
-        )
+        affordable = 1 + self.rows.n_entries // (8 * self.width)  # each part has a sum of its own
+        n_parts = 1 if is_few else min(len(blocks), MAX_PARTIAL_SUMS, affordable)
         sums = np.zeros((n_parts, self.width))
 
         def add(part: int) -> None:
@@ -112,6 +105,17 @@ class Design:
     def _blocks(self) -> list[slice]:
         size = max(THREADED_ENTRIES, min(self.rows.n_entries // 8, 1 << 23))
         return self.rows.blocks(size=size)
+
+
+def _centre_if_needed(rows: Rows) -> Floats | None:
+    sample = rows.take(slice(0, None, 1 + len(rows) // 256))
+    if not sample.shiftable(np.ones(rows.n_columns)).any():
+        return None
+    means, deviations = column_moments(sample)
+    centre = rows.shiftable(means)
+    is_far = np.abs(centre) > FAR_OFFSET * np.where(deviations > 0, deviations, 1.0)
+    is_wide = rows.n_columns >= CENTRED_FROM and rows.matrix.dtype == np.float64
+    return centre if is_far.any() or (is_wide and not rows.is_sparse) else None
 
 
 @jit_vectorised

@@ -9,6 +9,8 @@ FLAT = 1e-3  # a slope this small beside the first is as good as zero
 
 def exact_length(derivatives: Callable[[float], tuple[float, float]], first_slope: float) -> float:
     """Newton's method on the slope from length 1, kept inside a bracket."""
+    if not first_slope < 0:
+        return 0.0
     low, high, length = (0.0, first_slope), (math.inf, math.inf), 1.0
     for _ in range(MAX_TRIES):
         slope, bend = derivatives(length)

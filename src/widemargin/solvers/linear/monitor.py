@@ -65,11 +65,9 @@ class Monitor:
         gap = self.primal - self.dual
         if self._accept:
             self._is_accepted = gap <= self.settings.tol * self.primal and self._accept(multipliers)
-        self._idle, self._gap_then = (
-            (0, gap)
-            if gap < 0.99 * self._gap_then and gap > 0
-            else (self._idle + 1, self._gap_then)
-        )
+        self._idle += 1
+        if 0 < gap < 0.99 * self._gap_then:
+            self._idle, self._gap_then = 0, gap
         self.report(gap, self.primal)
 
     def report(self, gap: float, objective: float) -> None:
@@ -99,12 +97,12 @@ def balanced(design: Design, loss: Loss, multipliers: Floats) -> Floats:
     is_surplus = multipliers > 0 if positive > negative else multipliers < 0
     # Free multipliers take the change if they can, so that those at a bound stay there.
     is_free = is_surplus & (np.abs(multipliers) < loss.cap)
+    excess = abs(positive - negative)
     for may_shrink in (is_free, is_surplus):
-        if (room := abs(float((multipliers * may_shrink) @ loss.costs))) >= abs(
-            positive - negative
-        ):
+        room = abs(float((multipliers * may_shrink) @ loss.costs))
+        if room >= excess:
             break
-    return np.asarray(multipliers * (1 - min(1.0, abs(positive - negative) / room) * may_shrink))
+    return np.asarray(multipliers * (1 - min(1.0, excess / room) * may_shrink))
 
 
 def check(

@@ -61,9 +61,7 @@ def newton(
         curvature.update(curvatures, 1 / (pull + loss.ridge))
         step = curvature.solve(-gradient, monitor.settings.deadline)
         moves, first_slope = design.times(step, workers), float(gradient @ step)
-        length = (
-            exact_length(partial(derivatives, step, moves), first_slope) if first_slope < 0 else 0.0
-        )
-        theta, promised = theta + length * step, -first_slope * max(length, 1.0 * (length > 0)) / 2
+        length = exact_length(partial(derivatives, step, moves), first_slope)
+        theta, promised = theta + length * step, -first_slope * max(length, 1) / 2 if length else 0
         scores += length * moves
         monitor.iterations += 1
