@@ -1,4 +1,4 @@
-"""The samples as solvers see them. No code outside this folder knows dense from sparse."""
+"""The samples as solvers see them, whether dense or sparse."""
 
 from __future__ import annotations
 

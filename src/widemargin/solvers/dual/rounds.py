@@ -96,7 +96,7 @@ class _Stage:
         state = self.state
         (_, lower, upper, _), beta = state.problem.variables, state.iterate.beta
         is_inside = (lower < beta) & (beta < upper)
-        is_free = is_inside.reshape(-1, len(state.all_rows)).any(axis=0)[self.rows]
+        is_free = np.isin(self.rows, is_inside.nonzero()[0] % len(state.all_rows), kind="table")
         blur = np.random.default_rng(state.rounds).random(len(slack)) * state.violation / 2
         is_chosen = slack + blur <= np.quantile(slack + blur, FOCUS_SHARE)
         return np.asarray(is_chosen | is_free | (slack <= -0.999 * state.violation))
