@@ -29,6 +29,7 @@ DENSE_LIMIT = 1 << 27  # entries; DAQP takes only dense matrices
 def problems(folder):
     """Name, kind and loader. Those marked † played no part in tuning."""
     gaussian, random_labels, fashion = datasets.gaussian, datasets.random_labels, datasets.fashion
+    spam = partial(datasets.table, folder / "spam.csv.gz", "type")
     return [
         ("Gaussian 100k × 50", "tall", partial(gaussian, 100_000, 50)),
         ("Gaussian 1M × 20", "tall", partial(gaussian, 1_000_000, 20)),
@@ -38,7 +39,8 @@ def problems(folder):
         ("Fashion 1 v 7", "tall", partial(fashion, folder, [1, 7])),
         ("Fashion 0 v 1", "tall", partial(fashion, folder, [0, 1])),
         ("Fashion 8 v 9 †", "tall", partial(fashion, folder, [8, 9])),
-        ("spam (inseparable)", "tall", partial(datasets.table, folder / "spam.csv.gz", "type")),
+        ("spam (inseparable)", "tall", spam),
+        ("spam, no row twice", "tall", partial(distinct, spam)),
         ("a9a (inseparable)", "tall", partial(datasets.libsvm, folder / "a9a.gz")),
         ("8,000 × 300, random labels †", "tall", partial(random_labels, 8_000, 300)),
         ("900 × 500, random labels", "square", partial(random_labels, 900, 500)),
@@ -49,6 +51,12 @@ def problems(folder):
         ("breast cancer, raw †", "small", partial(load_breast_cancer, return_X_y=True)),
         ("Gaussian 300 × 5 †", "small", partial(gaussian, 300, 5)),
     ]
+
+
+def distinct(load):
+    X, y = load()
+    firsts = np.sort(np.unique(X, axis=0, return_index=True)[1])
+    return X[firsts], y[firsts]
 
 
 # Each contestant returns (w, b), or None for "not separable".

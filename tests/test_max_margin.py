@@ -167,6 +167,16 @@ def test_a_column_that_is_the_rounded_sum_of_the_others():
     assert result.prove(X, y)
 
 
+def test_overlap_on_mostly_zero_columns_needs_no_exact_arithmetic(monkeypatch):
+    monkeypatch.setattr(solve, "VERDICT_ALLOWANCE", 0.0)
+    X, y = planted(200, 12)
+    X[:, 6:] = np.abs(X[:, 6:]) * (X[:, 6:] > 1) * y[:, None]  # only one class has these
+    y = y ^ ((np.arange(200) % 4 == 0) & ~X[:, 6:].any(axis=1))
+    result = max_margin(X, y)
+    assert result.separable is False
+    assert result.prove(X, y)
+
+
 def test_classes_one_float_apart():
     X, y = [[0.0], [1.0], [np.nextafter(1, 2)], [2.0]], [0, 0, 1, 1]
     result = max_margin(X, y)

@@ -137,7 +137,7 @@ def _run_block(
         codes[cells[is_live]] = verdicts.judge_unfinished(objective, tails)[0][is_live]
         is_level[cells[is_live]] = False
     if is_level.any():
-        codes[is_level] = verdicts.judge_stationary(objective, endings.points[:, is_level])
+        codes[is_level] = verdicts.judge_stationary(objective, endings.points.compress(is_level, 1))
     return codes, endings.counts
 
 

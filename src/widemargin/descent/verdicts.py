@@ -140,7 +140,9 @@ def _falls_away(
     scale, noise = np.maximum(1, lengths(points)), 64 * EPSILON * np.abs(values)
     for radius in np.geomspace(1e-6, 0.1, 11):
         reach = radius * scale[runs]
-        rise = objective.values(points[:, runs] + reach * directions[:, runs]) - values[runs]
+        rise = (
+            objective.values(points.take(runs, 1) + reach * directions.take(runs, 1)) - values[runs]
+        )
         doubt = 2 * slopes[runs] * reach + noise[runs]
         falls[runs[rise < -doubt - 1e-12 * reach**2]] = True
         runs = runs[(rise <= doubt) & ~falls[runs]]
@@ -158,7 +160,7 @@ def _falls_for_ever(objective: Objective, points: Floats, values: Floats, moves:
         if not len(runs):
             break
         distance = growth**stride
-        new = objective.values(points[:, runs] + distance * moves[:, runs])
+        new = objective.values(points.take(runs, 1) + distance * moves.take(runs, 1))
         drop = last - new
         slope = drop / (distance * (1 - 1 / growth) if stride else 1)
         if not stride:

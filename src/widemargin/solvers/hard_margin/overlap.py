@@ -5,7 +5,9 @@ from scipy.linalg import lapack
 
 from widemargin.data.twins import first_copies
 from widemargin.runtime.rounding import EPSILON
-from widemargin.solvers.hard_margin.problem import Candidate, Problem
+from widemargin.solvers.hard_margin.problem import Candidate, Problem, normalised
+
+TRACE = 1e-14
 
 
 def contradiction(problem: Problem) -> Candidate | None:
@@ -17,6 +19,13 @@ def contradiction(problem: Problem) -> Candidate | None:
     return Candidate(
         np.sort([clashes[0], firsts[clashes[0]]]), np.full(2, problem.n_groups / 2), None
     )
+
+
+def without_traces(problem: Problem, candidate: Candidate) -> Candidate:
+    """Drop the weights that are only rounding, which on data with many zeros spoil the system."""
+    is_real = candidate.weights > TRACE
+    support = candidate.support[is_real]
+    return Candidate(support, normalised(candidate.weights[is_real], problem.groups(support)), None)
 
 
 def encloses_origin(problem: Problem, candidate: Candidate) -> bool:

@@ -9,7 +9,7 @@ from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.rounding import EPSILON
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.hard_margin.bounds import Bounds, measure
-from widemargin.solvers.hard_margin.overlap import contradiction, encloses_origin
+from widemargin.solvers.hard_margin.overlap import contradiction, encloses_origin, without_traces
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
 from widemargin.solvers.hard_margin.search import search
 from widemargin.solvers.hard_margin.whitening import search_whitened
@@ -47,8 +47,8 @@ def _solve_in_floats(problem: Problem, deadline: Deadline) -> Solution:
         candidate, lowest_score = search(problem, deadline, start)
         if candidate.w is None:
             problem.rows.require_finite()  # the search may have ended before it saw every row
-            if encloses_origin(problem, candidate):
-                return _overlapping(candidate)
+            if encloses_origin(problem, witness := without_traces(problem, candidate)):
+                return _overlapping(witness)
         margin, bounds = measure(problem, candidate, lowest_score)
         if bounds.lower > (1 - TIGHT) * bounds.upper:
             return Solution(candidate, margin, bounds, Status.OPTIMAL)
