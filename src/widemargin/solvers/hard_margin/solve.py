@@ -73,8 +73,9 @@ def _solve_exactly(problem: Problem, best: Solution, deadline: Deadline) -> Solu
         face = exact.settle(problem, face, allowance)
         if face.plane is None:
             return _overlapping(face.rounded(problem))
-        bounds = Bounds(face.margin * (1 - 4 * EPSILON), face.margin * (1 + 4 * EPSILON))
-        return Solution(face.rounded(problem), face.margin, bounds, Status.OPTIMAL)
+        margin = face.margin
+        bounds = Bounds(margin * (1 - 4 * EPSILON), margin * (1 + 4 * EPSILON))
+        return Solution(face.rounded(problem), margin, bounds, Status.OPTIMAL)
     except (exact.OutOfReach, OverflowError):
         return replace(best, status=Status.TIME_LIMIT if deadline.passed else Status.STALLED)
 
