@@ -4,7 +4,8 @@ import pytest
 
 from widemargin.files import source
 from widemargin.files.atomic import replacing
-from widemargin.files.dataset import read_dataset
+from widemargin.files.reader import Reading
+from widemargin.tables.numeric import read_dataset
 
 CLEAN = "size,mass,kind\n1.5,1200.5,a\n-2,30,b\n0.25,4,a\n7,8,b\n"
 VALUES = [[1.5, 1200.5], [-2, 30], [0.25, 4], [7, 8]]
@@ -36,9 +37,9 @@ SPELLINGS = {
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, **options):
+    def read(content, target=None, drop=(), **options):
         (tmp_path / "data").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_dataset(tmp_path / "data", **options)
+        return read_dataset(tmp_path / "data", target, drop, Reading(**options))
 
     return read
 

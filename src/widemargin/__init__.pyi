@@ -13,8 +13,13 @@ from .estimators.l1_min_c import l1_min_c as l1_min_c
 from .estimators.linear import LinearSVC as LinearSVC
 from .estimators.linear import LinearSVR as LinearSVR
 from .estimators.one_class import OneClassSVM as OneClassSVM
+from .estimators.persistence import load as load
+from .estimators.persistence import save as save
+from .estimators.persistence import to_sklearn as to_sklearn
 from .estimators.regressors import SVR as SVR
 from .estimators.regressors import NuSVR as NuSVR
+from .estimators.tuned import SVCCV as SVCCV
+from .estimators.tuned import SVRCV as SVRCV
 from .geometry.diagnosis import ScaleDiagnosis as ScaleDiagnosis
 from .geometry.diagnosis import diagnose_scale as diagnose_scale
 from .geometry.hyperplane import Hyperplane as Hyperplane
@@ -27,9 +32,12 @@ from .plots.descent import plot_descent as plot_descent
 from .plots.descent import plot_margin_descent as plot_margin_descent
 from .plots.descent import plot_step_map as plot_step_map
 from .plots.margin import plot_margin as plot_margin
+from .plots.report import write_report as write_report
 from .runtime.errors import NotSeparableError as NotSeparableError
 from .runtime.errors import ScaleWarning as ScaleWarning
 from .runtime.errors import UndecidedError as UndecidedError
 from .solvers.certificate import Certificate as Certificate
 from .solvers.certificate import Status as Status
+from .tables.fitting import fit_table as fit_table
+from .tables.model import TableModel as TableModel
 from .training.max_margin import max_margin as max_margin

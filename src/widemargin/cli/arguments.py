@@ -1,44 +1,100 @@
 """Every subcommand's options."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from importlib.metadata import version
 from typing import Any
+
+FILE_HELP = "CSV, TSV, Parquet, xlsx or LIBSVM format, gzipped or not; - for standard input"
 
 
 def build_parser() -> ArgumentParser:
     parser = _Parser(prog="widemargin", description="Maximum-margin learning.")
     parser.add_argument("--version", action="version", version=version("widemargin"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    _add_separable(
-        commands.add_parser(
-            "separable",
-            help="find the widest margin between two classes, or show that there is none",
-            description="Find the widest margin between two classes, or show that there is none.",
-            epilog="Exit codes: 0 separable, 1 not separable, 2 bad input, 3 undecided.",
-        )
-    )
-    _add_descend(
-        commands.add_parser(
-            "descend",
-            help="run gradient descent on a formula, and explain what happened",
-            description="Run gradient descent on a formula, and explain what happened.",
-        )
-    )
+    for name, add_options, purpose in (
+        ("fit", _add_fit, "fit, tune, score and save a model of a raw table"),
+        ("predict", _add_predict, "apply a saved model to a file, and write the answers as CSV"),
+        ("inspect", _add_inspect, "describe a saved model"),
+        ("separable", _add_separable, "find the widest margin, or show that there is none"),
+        ("descend", _add_descend, "run gradient descent on a formula, and explain what happened"),
+    ):
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        command = commands.add_parser(name, help=purpose, description=description)
+        add_options(command)
+        command.add_argument("--json", action="store_true", help="print the whole result as JSON")
     return parser
 
 
 class _Parser(ArgumentParser):
     def _parse_optional(self, word: str) -> Any:
         """Take -x**2, -1e-3 and -1,2 for values, which argparse would take for options."""
-        is_value = not word.startswith("--") and word != "-h"
+        is_value = not word.startswith("--") and word not in self._option_string_actions
         return None if is_value else super()._parse_optional(word)
 
 
-def _add_separable(parser: ArgumentParser) -> None:
+def _add_fit(parser: ArgumentParser) -> None:
+    def gamma(text: str) -> str | float:
+        return text if text in ("scale", "auto") else float(text)
+
+    _add_data(parser)
     add = parser.add_argument
-    add("file", metavar="FILE", help="a CSV or LIBSVM file, gzipped or not; - for standard input")
-    add("--target", metavar="COL", help="the column of labels (default: the last)")
-    add("--drop", metavar="COL", action="append", default=[], help="leave a column out; repeatable")
+    add("-o", "--output", metavar="MODEL", help="save the model here")
+    add("--report", metavar="OUT.html", help="explain the model on one offline page")
+    add("--tune", action="store_true", help="search for C and gamma, or for the one not given")
+    add("--task", choices=["classify", "regress"], help="default: what the target suggests")
+    _add_columns(parser, "--keep", "use a column though it looks like an ID")
+    _add_columns(parser, "--categorical", "take a column for categories, whatever it holds")
+    add("--quiet", dest="verbose", action="store_false", help="show no progress")
+    add = parser.add_argument_group("the model").add_argument
+    add("--kernel", choices=["rbf", "linear", "poly", "sigmoid"], help="default: rbf, or linear")
+    add(
+        "--hard", action="store_true", help="the exact hard margin; linear unless --kernel is given"
+    )
+    add("-C", "--C", "--cost", dest="C", type=float, help="the cost of an error (default: 1)")
+    add("--gamma", type=gamma, help="a number, scale (the default) or auto")
+    add("--degree", type=int, help="of the poly kernel (default: 3)")
+    add("--coef0", type=float, help="of the poly and sigmoid kernels (default: 0)")
+    add("--epsilon", type=float, help="an error that is free, in target deviations (default: 0.1)")
+    add("--class-weight", metavar="WEIGHTS", type=_weights, help="balanced, or such as yes=5,no=1")
+    add("--probability", "--probabilities", action="store_true", help="calibrate probabilities")
+    add("--no-scale", dest="scale", action="store_false", help="leave the numbers as they are")
+    add("--seed", type=int, help="for the held-out rows and the folds (default: 0)")
+    add("--max-time", metavar="SECONDS", type=float, help="stop solving after about this long")
+    _add_jobs(parser)
+    _add_reading(parser)
+    parser.epilog = "Exit codes: 0 fitted, 2 bad input; with --hard, 1 not separable, 3 undecided."
+
+
+def _weights(text: str) -> str | dict[str, float]:
+    if text == "balanced":
+        return text
+    try:
+        pairs = (part.rsplit("=", 1) for part in text.split(","))
+        return {label.strip(): float(weight) for label, weight in pairs}
+    except ValueError:
+        raise ArgumentTypeError("give balanced, or LABEL=WEIGHT pairs joined by commas") from None
+
+
+def _add_predict(parser: ArgumentParser) -> None:
+    _add_inspect(parser)
+    add = parser.add_argument
+    add("file", metavar="FILE", help=FILE_HELP)
+    add("-o", "--output", metavar="OUT.csv", help="default: standard output")
+    add("--probability", "--probabilities", action="store_true", help="add a column for each class")
+    add("--distance", "--distances", action="store_true", help="add the distance from the boundary")
+    _add_columns(parser, "--copy", "copy a column of the file, such as an ID")
+    add("--target", metavar="COL", help="the column to score by (default: as in training)")
+    _add_jobs(parser)
+    _add_reading(parser)
+
+
+def _add_inspect(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a widemargin or LIBSVM model file")
+
+
+def _add_separable(parser: ArgumentParser) -> None:
+    _add_data(parser)
+    add = parser.add_argument
     add(
         "--scale",
         choices=["none", "standard"],
@@ -47,10 +103,9 @@ def _add_separable(parser: ArgumentParser) -> None:
     )
     add("--prove", action="store_true", help="confirm the verdict in exact arithmetic")
     add("--max-time", metavar="SECONDS", type=float, help="stop the solve after about this long")
-    add("--header", action=BooleanOptionalAction, help="is there a header? (default: detected)")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
-    add("--encoding", metavar="NAME", help="the file's encoding (default: detected)")
-    _add_output(parser)
+    _add_plot(parser)
+    _add_reading(parser)
+    parser.epilog = "Exit codes: 0 separable, 1 not separable, 2 bad input, 3 undecided."
 
 
 def _add_descend(parser: ArgumentParser) -> None:
@@ -71,9 +126,37 @@ def _add_descend(parser: ArgumentParser) -> None:
     add("--steps", metavar="N", type=int, help="take exactly N steps (default: until converged)")
     add("--rule", choices=["gradient", "sign", "momentum", "nesterov", "adaptive"])
     add("--momentum", metavar="BETA", type=float, default=0.9, help="default: %(default)s")
-    _add_output(parser)
+    _add_plot(parser)
 
 
-def _add_output(parser: ArgumentParser) -> None:
+def _add_data(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help=FILE_HELP)
+    parser.add_argument("--target", metavar="COL", help="the column to predict (default: the last)")
+    _add_columns(parser, "--drop", "leave a column out")
+
+
+def _add_columns(parser: ArgumentParser, flag: str, purpose: str) -> None:
+    parser.add_argument(
+        flag, metavar="COL", action="append", default=[], help=f"{purpose}; repeatable"
+    )
+
+
+def _add_reading(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "the file", "Each of these is detected unless given."
+    ).add_argument
+    add("--header", action=BooleanOptionalAction, help="whether there is a header")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    add("--day-first", action=BooleanOptionalAction, help="whether 01/02/2024 is in February")
+    add("--encoding", metavar="NAME", help="such as utf-8 or cp949")
+    add("--sheet", metavar="NAME", help="of a workbook")
+
+
+def _add_jobs(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--jobs", dest="n_jobs", metavar="N", type=int, help="threads (default: all)"
+    )
+
+
+def _add_plot(parser: ArgumentParser) -> None:
     parser.add_argument("--plot", metavar="OUT.png", help="draw a picture (PNG, SVG or PDF)")
-    parser.add_argument("--json", action="store_true", help="print the whole result as JSON")

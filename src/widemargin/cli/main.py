@@ -4,7 +4,9 @@ import io
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from importlib import import_module
 
 from widemargin.cli.arguments import build_parser
@@ -17,7 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
     try:
-        code: int = import_module(f"widemargin.cli.{arguments.command}").run(arguments)
+        command = import_module(f"widemargin.cli.{arguments.command}")
+        with warnings.catch_warnings(), _announcing_compilation():
+            warnings.showwarning = lambda message, *_, **__: _say(message)
+            code: int = command.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more as it exits, which must not fail again.
@@ -36,6 +41,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     return code
 
 
-def _fail(message: object, code: int) -> int:
+def _announcing_compilation() -> AbstractContextManager[object]:
+    from widemargin.runtime.jit import on_first_compile
+
+    return on_first_compile(lambda: _say("Compiling for this machine, which is needed only once…"))
+
+
+def _say(message: object) -> None:
     print(f"widemargin: {message}", file=sys.stderr)
+
+
+def _fail(message: object, code: int) -> int:
+    _say(message)
     return code

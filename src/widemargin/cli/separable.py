@@ -4,16 +4,16 @@ import json
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
+from widemargin.cli.inputs import check_outputs, reading_of
 from widemargin.data.convert import as_rows
 from widemargin.data.rows import Rows
-from widemargin.files.dataset import Dataset, read_dataset
 from widemargin.geometry.diagnosis import ScaleDiagnosis, diagnose_scale
 from widemargin.geometry.scaling import Scaling, standardize
 from widemargin.models.margin_result import MarginResult, Proof
 from widemargin.solvers.certificate import Status
+from widemargin.tables.numeric import Dataset, read_dataset
 from widemargin.training.max_margin import max_margin
 
 EXIT_CODES = {True: 0, False: 1, None: 3}
@@ -21,16 +21,8 @@ ROWS_SHOWN = 12
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.plot and Path(arguments.plot).resolve() == Path(arguments.file).resolve():
-        raise ValueError("--plot names the input file, which it would overwrite.")
-    data = read_dataset(
-        arguments.file,
-        arguments.target,
-        drop=arguments.drop,
-        decimal=arguments.decimal,
-        encoding=arguments.encoding,
-        header=arguments.header,
-    )
+    check_outputs([arguments.plot], [arguments.file])
+    data = read_dataset(arguments.file, arguments.target, arguments.drop, reading_of(arguments))
     result = max_margin(data.rows, data.labels, max_time=arguments.max_time)
     proof = result.prove(data.rows, data.labels) if arguments.prove else None
     rows, scaling = data.rows, None

@@ -1,11 +1,33 @@
 """Each column's mean and deviation, in one pass."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, entry, row_length
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.jit import jit, jit_vectorised
+
+
+class Moments(NamedTuple):
+    """Each column's, over some of the rows."""
+
+    count: Any
+    mean: Floats
+    deviation: Floats
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Moments"]) -> "Moments":
+        """Those of all the parts' rows together. Nothing is squared, so nothing overflows."""
+        counts, means, deviations = (np.array(values) for values in zip(*parts, strict=True))
+        counts = np.broadcast_to(counts.reshape(len(parts), -1), means.shape)
+        shares = counts / np.maximum(total := counts.sum(axis=0), 1)
+        origin = np.take_along_axis(means, counts.argmax(axis=0)[None], axis=0)[0]
+        mean = origin + (shares * (means - origin)).sum(axis=0)
+        spreads = np.sqrt(shares) * np.hypot(deviations, means - mean)
+        return cls(total, mean, np.hypot.reduce(spreads))
 
 
 def column_moments(rows: Rows, weights: Floats | None = None) -> tuple[Floats, Floats]:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from widemargin.data.storage import Csr, Storage
 from widemargin.runtime.arrays import Array, Floats, Indices
@@ -140,6 +139,8 @@ class Rows:
 
     def squared_distances(self, others: Rows) -> Floats:
         """Between these rows and the others, from their differences, so with no cancellation."""
+        from scipy.spatial.distance import cdist  # slow to import
+
         if not (self.is_sparse or others.is_sparse):
             return np.asarray(cdist(self.matrix, others.matrix, "sqeuclidean"))
         mine, theirs = sparse.csr_array(self.matrix), sparse.csr_array(others.matrix)

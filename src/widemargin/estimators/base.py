@@ -3,22 +3,30 @@
 Estimators are dataclasses, whose generated __init__ is just what scikit-learn asks for.
 """
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import ClassVar
+from numbers import Number
+from typing import Any, ClassVar
 
-from sklearn.base import BaseEstimator
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
 from widemargin.estimators.validation import RULES, Rule
+from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.models.predictor import Predictor
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.progress import Progress
 from widemargin.runtime.threads import Workers, thread_count
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
+
+_BOOKKEEPING = ("n_iter_", "fit_status_", "shape_fit_", "class_weight_")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -33,15 +41,64 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "intercept_")
 
+    def save(self, path: str | os.PathLike[str], format: str = "widemargin") -> None:
+        """Write the model file, or with ``format="libsvm"`` LIBSVM's. See `widemargin.save`."""
+        from widemargin.estimators.persistence import save  # the file readers are slow to import
+
+        save(self, path, format)
+
+    def to_sklearn(self) -> Any:
+        """The fitted scikit-learn estimator that computes the same function."""
+        from widemargin.estimators.persistence import to_sklearn
+
+        return to_sklearn(self)
+
+    def _saved(self) -> SavedEstimator:
+        check_is_fitted(self)
+        attributes = {name: getattr(self, name) for name in _BOOKKEEPING if hasattr(self, name)}
+        names = getattr(self, "feature_names_in_", None)
+        parameters = self._storable_parameters()
+        return SavedEstimator(type(self).__name__, parameters, self._predictor(), attributes, names)
+
+    def _storable_parameters(self) -> dict[str, Any]:
+        """An object, such as a splitter or a RandomState, is left out. It only serves to refit."""
+        plain = str | Number | np.generic | None
+
+        def is_plain(value: Any) -> bool:
+            if isinstance(value, list | tuple | np.ndarray):
+                return all(isinstance(item, plain) for item in value)
+            return isinstance(value, plain | dict)
+
+        return {k: v for k, v in self.get_params(deep=False).items() if is_plain(v)}
+
+    def _predictor(self) -> Predictor:
+        raise NotImplementedError
+
+    def _restore(self, saved: SavedEstimator) -> None:
+        self._restore_inputs(saved)
+        for name in set(_BOOKKEEPING) & set(saved.attributes):
+            value = saved.attributes[name]
+            setattr(self, name, tuple(value) if isinstance(value, list) else value)
+        if is_classifier(self) != (saved.predictor.classes is not None):
+            raise ValueError("its classes do not suit it")
+        if saved.predictor.classes is not None:
+            self.classes_ = saved.predictor.classes
+        self.certificate_: Certificate | None = saved.predictor.certificate
+
+    def _restore_inputs(self, saved: SavedEstimator) -> None:
+        self.n_features_in_ = saved.predictor.n_columns
+        if saved.feature_names is not None:
+            self.feature_names_in_ = saved.feature_names
+
     def _settings(self) -> Settings:
         return Settings(
             deadline=Deadline(self.max_time), workers=Workers(thread_count(self.n_jobs))
         )
 
     @contextmanager
-    def _solving(self, n_solves: int) -> Iterator[tuple[Settings, Progress]]:
+    def _solving(self) -> Iterator[tuple[Settings, Progress]]:
         settings = self._settings()
-        progress = Progress(type(self).__name__, n_solves, is_shown=bool(self.verbose))
+        progress = Progress(type(self).__name__ if self.verbose else None)
         with single_threaded_blas(), settings.workers, progress:
             yield settings, progress
 

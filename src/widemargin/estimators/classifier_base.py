@@ -9,10 +9,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.estimators.kernel_base import KernelEstimator
-from widemargin.estimators.validation import check_classes, check_targets, class_weights
+from widemargin.estimators.validation import check_classes, check_targets
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.models.pairs import PairwiseSupport, class_scores
 from widemargin.runtime.arrays import Array, Floats
+from widemargin.training.class_weights import class_weights
 from widemargin.training.classification import Labelling, fit_pairs
 from widemargin.training.task import Fitter
 
@@ -29,7 +30,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
         factors = class_weights(getattr(self, "class_weight", None), classes, codes, space.weights)
         labelling = Labelling(classes, codes, space.weights * factors[codes])
         fitter, seed = self._fitter(labelling, space.weights), self._calibration_seed()
-        with self._solving(len(classes) * (len(classes) - 1) // 2) as (settings, progress):
+        with self._solving() as (settings, progress):
             machines, self._calibration = fit_pairs(
                 space, labelling, fitter, settings, progress, self._previous_guesses(), seed
             )

@@ -23,7 +23,7 @@ from widemargin.training.soft_margin import fit_c_svc, fit_nu_svc, largest_nu
 from widemargin.training.task import Fitter
 
 
-def _wants_probabilities(estimator: Any) -> bool:
+def wants_probabilities(estimator: Any) -> bool:
     if estimator.probability == "deprecated" or not estimator.probability:
         raise AttributeError("predict_proba is not available when probability=False")
     return True
@@ -35,7 +35,7 @@ class _SoftMarginClassifier(KernelClassifier, SoftMarginEstimator):
     class_weight: dict[Any, float] | str | None = None
     random_state: Any = None
 
-    @available_if(_wants_probabilities)  # type: ignore[untyped-decorator]
+    @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class, in the order of `classes_`."""
         scores = self._scores(X)
@@ -45,7 +45,7 @@ class _SoftMarginClassifier(KernelClassifier, SoftMarginEstimator):
             )
         return self._calibration.probabilities(scores)
 
-    @available_if(_wants_probabilities)  # type: ignore[untyped-decorator]
+    @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`."""
         return np.asarray(np.log(self.predict_proba(X)))

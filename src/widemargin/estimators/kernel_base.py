@@ -14,14 +14,18 @@ from widemargin.estimators.validation import (
     check_rows,
     check_weights,
 )
+from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.models.kernel_model import KernelModel
 from widemargin.models.pairs import PairwiseSupport
+from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
 from widemargin.training.machine import Guess, Machine
+from widemargin.training.soft_margin import fit_one_machine
 from widemargin.training.space import KernelChoice, Space, call_kernel, count_samples
-from widemargin.training.task import Fitter, Task
+from widemargin.training.task import Fitter
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -69,9 +73,18 @@ class KernelEstimator(Estimator):
 
     def _adopt(self, space: Space, support: PairwiseSupport, machines: Sequence[Machine]) -> None:
         """Set the fitted attributes."""
-        self._model = model = space.model(support, machines)
+        self._hold(space.model(support, machines))
         self._guesses = [machine.guess for machine in machines]
         self._samples = space.X if callable(self.kernel) else None
+        samples = space.X if callable(self.kernel) else space.X.matrix
+        self.shape_fit_ = getattr(samples, "shape", (len(space.weights),))
+        self.n_iter_: Any = np.array([machine.iterations for machine in machines], np.int32)
+        found = Certificate.joint([machine.certificate for machine in machines])
+        self.fit_status_ = int(found.status != Status.OPTIMAL)
+        self._certify(found)
+
+    def _hold(self, model: KernelModel) -> None:
+        self._model, support = model, model.support
         self.support_ = support.rows.astype(np.int32)
         self.n_support_ = support.counts.astype(np.int32)
         self.support_vectors_ = np.empty((0, 0)) if model.vectors is None else model.vectors.matrix
@@ -79,12 +92,29 @@ class KernelEstimator(Estimator):
         if sparse.issparse(self.support_vectors_):
             self.support_vectors_ = sparse.csr_matrix(self.support_vectors_)
             self.dual_coef_ = sparse.csr_matrix(self.dual_coef_)
-        samples = space.X if callable(self.kernel) else space.X.matrix
-        self.shape_fit_ = getattr(samples, "shape", (len(space.weights),))
-        self.n_iter_: Any = np.array([machine.iterations for machine in machines], np.int32)
-        found = Certificate.joint([machine.certificate for machine in machines])
-        self.fit_status_ = int(found.status != Status.OPTIMAL)
-        self._certify(found)
+
+    def _predictor(self) -> Predictor:
+        if callable(self.kernel):
+            raise ValueError(
+                "A callable kernel is code, which a model file does not hold. "
+                "Use kernel='precomputed'."
+            )
+        return Predictor(
+            self.n_features_in_,
+            getattr(self, "classes_", None),
+            self.certificate_,
+            getattr(self, "_calibration", None),
+            kernel_model=self._model,
+            break_ties=bool(getattr(self, "break_ties", False)),
+            finds_outliers=hasattr(self, "offset_"),
+        )
+
+    def _restore(self, saved: SavedEstimator) -> None:
+        super()._restore(saved)
+        if saved.predictor.kernel_model is None:
+            raise ValueError("it has no support rows")
+        self._hold(saved.predictor.kernel_model)
+        self._calibration = saved.predictor.calibration
 
     def _scores(self, X: Any, *, signs_only: bool = False) -> Floats:
         """A column for each pair of classes, or just one."""
@@ -121,15 +151,8 @@ class SoftMarginEstimator(KernelEstimator):
         return getattr(self, "_guesses", []) if self.warm_start else []
 
     def _fit_one_machine(self, space: Space, targets: Floats, fitter: Fitter) -> None:
-        index, guess = space.weights.nonzero()[0], next(iter(self._previous_guesses()), None)
-        with self._solving(1) as (settings, progress):
-            reporting = replace(settings, report=progress.reporter(0))
-            machine = fitter(
-                Task(space, index, targets[index], space.weights[index], reporting, guess)
-            )
-            progress.finish(0)
-        counts = np.array([len(machine.rows)])
-        self._adopt(
-            space, PairwiseSupport(machine.rows, counts, machine.coefficients[None]), [machine]
-        )
+        guess = next(iter(self._previous_guesses()), None)
+        with self._solving() as (settings, progress):
+            machine = fit_one_machine(space, targets, fitter, settings, progress, guess)
+        self._adopt(space, PairwiseSupport.single(machine.rows, machine.coefficients), [machine])
         self.n_iter_ = machine.iterations

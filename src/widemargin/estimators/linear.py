@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.estimators import validation
@@ -14,10 +14,14 @@ from widemargin.estimators.base import Estimator
 from widemargin.estimators.classifier_base import hyperplanes
 from widemargin.estimators.regressors import warn_if_tube_covers
 from widemargin.estimators.validation import BOOLEAN, COUNT, POSITIVE, RULES, Rule, either, one_of
+from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.models.linear_model import LinearModel, highest
+from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.settings import Settings
+from widemargin.training.class_weights import class_weights
 from widemargin.training.linear import LinearFit, OneAgainstRest, fit_jointly, fit_planes
 
 LINEAR_RULES = RULES | {
@@ -70,10 +74,24 @@ class _LinearEstimator(Estimator):
     def _adopt(self, fit: LinearFit) -> None:
         # The multipliers are as long as the data, so they are kept only if they will be used.
         self._fit = fit if self.warm_start else replace(fit, multipliers=[np.empty(0)])
-        self.coef_: Any = fit.planes
-        self.intercept_ = fit.intercepts if self.fit_intercept else 0.0
+        self._hold(fit.model)
         self.n_iter_ = fit.iterations
         self._certify(fit.certificate)
+
+    def _hold(self, model: LinearModel) -> None:
+        self.coef_: Any = model.planes if is_classifier(self) else model.planes[0]
+        self.intercept_ = model.intercepts if self.fit_intercept else 0.0
+
+    def _predictor(self) -> Predictor:
+        model = LinearModel(self._planes, np.zeros(len(self._planes)) + self.intercept_)
+        classes = getattr(self, "classes_", None)
+        return Predictor(self.n_features_in_, classes, self.certificate_, linear_model=model)
+
+    def _restore(self, saved: SavedEstimator) -> None:
+        super()._restore(saved)
+        if saved.predictor.linear_model is None:
+            raise ValueError("it has no planes")
+        self._hold(saved.predictor.linear_model)
 
     def _scores(self, X: Any) -> Floats:
         check_is_fitted(self)
@@ -139,9 +157,9 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
             )
         weights = validation.check_weights(sample_weight, len(design.rows))
         classes, codes = validation.check_classes(validation.check_targets(self, y, len(weights)))
-        factors = validation.class_weights(self.class_weight, classes, codes, weights)
+        factors = class_weights(self.class_weight, classes, codes, weights)
         losses = OneAgainstRest(codes, self.C * weights, factors, self.loss == "squared_hinge")
-        with self._solving(1 if is_joint else len(losses)) as (settings, progress):
+        with self._solving() as (settings, progress):
             if is_joint:
                 costs = losses.costs * factors[codes]
                 reporting = replace(settings, report=progress.reporter(0))
@@ -162,10 +180,8 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """The class with the highest score."""
-        scores = self.decision_function(X)
-        return np.asarray(
-            self.classes_[(scores > 0) * 1 if scores.ndim == 1 else scores.argmax(axis=1)]
-        )
+        codes = highest(self._scores(X))
+        return np.asarray(self.classes_[codes])
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix."""
@@ -205,10 +221,9 @@ class LinearSVR(RegressorMixin, _LinearEstimator):  # type: ignore[misc]
         warn_if_tube_covers(targets[weights > 0], self.epsilon)
         is_squared = self.loss.startswith("squared")
         loss = Loss.of(targets, self.C * weights, is_squared=is_squared, epsilon=self.epsilon)
-        with self._solving(1) as (settings, progress):
+        with self._solving() as (settings, progress):
             fit = fit_planes(design, [loss], settings, progress, self._previous)
         self._adopt(fit)
-        self.coef_ = self.coef_[0]
         return self
 
     def predict(self, X: Any) -> Floats:

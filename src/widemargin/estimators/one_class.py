@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
 from widemargin.estimators.kernel_base import SoftMarginEstimator
+from widemargin.models.kernel_model import KernelModel
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.training.soft_margin import fit_one_class
 
@@ -36,8 +37,6 @@ class OneClassSVM(OutlierMixin, SoftMarginEstimator):  # type: ignore[misc]
         """Fit the boundary. `y` is ignored."""
         space = self._space(X, sample_weight, has_intercept=False)
         self._fit_one_machine(space, space.weights, partial(fit_one_class, nu=self.nu))
-        self.offset_ = -self.intercept_
-        self.margin_ = float(self.offset_[0] / (self._model.norms[0] or np.inf))
         return self
 
     def decision_function(self, X: Any) -> Floats:
@@ -55,3 +54,8 @@ class OneClassSVM(OutlierMixin, SoftMarginEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Indices:
         """-1 for an outlier, and +1 otherwise."""
         return np.where(self._scores(X, signs_only=True)[:, 0] < 0, -1, 1)
+
+    def _hold(self, model: KernelModel) -> None:
+        super()._hold(model)
+        self.offset_ = -model.intercepts
+        self.margin_ = float(self.offset_[0] / (model.norms[0] or np.inf))

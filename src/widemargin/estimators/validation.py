@@ -134,22 +134,3 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats:
     if not (weights > 0).any():
         raise ValueError("Invalid input - all samples have zero or negative weights.")
     return np.asarray(np.maximum(weights, 0))
-
-
-def class_weights(choice: Any, classes: Array, codes: Indices, weights: Floats) -> Floats:
-    """The factor for each class. Balancing counts a row of weight 5 as five rows."""
-    totals, factors = np.bincount(codes, weights, len(classes)), np.ones(len(classes))
-    if isinstance(choice, dict):
-        labels = classes.tolist()
-        factors = np.array([choice.get(label, 1.0) for label in labels], np.float64)
-        if (missing := set(labels) - set(choice)) and set(choice) - set(labels):
-            raise ValueError(f"The classes, {sorted(missing)}, are not in class_weight.")
-        if not (np.isfinite(factors).all() and factors.min() >= 0):
-            raise ValueError(f"Class weights must be finite and 0 or more, not {choice}.")
-    elif choice == "balanced":
-        np.divide(totals.sum() / np.count_nonzero(totals), totals, out=factors, where=totals > 0)
-    if np.count_nonzero(totals * factors) < 2:
-        raise ValueError(
-            "Invalid input - all samples with positive weights belong to the same class."
-        )
-    return factors

@@ -8,16 +8,23 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def check_writable(path: str | os.PathLike[str]) -> None:
+    target = Path(path).resolve()
+    if target.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
+    if not (target.exists() or target.parent.is_dir()):
+        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist.")
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A stream whose contents take the place of `path` only if the block ends well."""
+    check_writable(path)
     target = Path(path).resolve()
     if target.exists() and not target.is_file():  # a device or a pipe cannot be swapped
         with target.open("wb") as stream:
             yield stream
         return
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist.")
     draft = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with draft.open("xb") as stream:

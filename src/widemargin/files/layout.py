@@ -57,12 +57,12 @@ def find_layout(text: str, header: bool | None) -> Layout:
 
 
 def find_ragged_line(text: str, layout: Layout) -> int | None:
-    """The first line of data with more cells than the table has columns."""
+    """The first line with more cells than the table has columns. `text` starts at its data."""
     reader = csv.reader(io.StringIO(text), delimiter=layout.separator)
     try:
         for cells in reader:
-            if reader.line_num > layout.lines_before and len(cells) > len(layout.names):
-                return reader.line_num
+            if len(cells) > len(layout.names):
+                return layout.lines_before + reader.line_num
     except csv.Error:
         pass
     return None

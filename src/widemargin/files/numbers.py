@@ -1,5 +1,7 @@
 """Numbers as people write them: decimal commas, grouped thousands, spelled-out blanks."""
 
+from collections.abc import Callable, Iterable
+
 import polars as pl
 
 from widemargin.files.layout import MISSING
@@ -9,65 +11,74 @@ _TRUTH = {"true": "1", "false": "0"}
 _EXPONENT = r"([eE][-+]?\d+)?"
 
 
-def _pattern(decimal: str) -> str:
-    """A number with this decimal mark, and the other mark or a space between its thousands."""
-    grouping = "[., '’]".replace(decimal, "")
-    whole = rf"(\d*|[1-9]\d{{0,2}}({grouping}\d{{3}})+)"
-    return rf"^[-+]?{whole}([{decimal}]\d*)?{_EXPONENT}$"
-
-
 def is_missing(cells: pl.Series) -> pl.Series:
-    return cells.str.to_lowercase().is_in(MISSING).fill_null(True)
+    if cells.dtype == pl.String:
+        return by_value(cells, lambda cells: cells.str.to_lowercase().is_in(MISSING)).fill_null(
+            True
+        )
+    return cells.is_nan().fill_null(True) if cells.dtype.is_float() else cells.is_null()
 
 
-def parse_numbers(table: Table, decimal: str | None = None) -> pl.DataFrame:
-    """Every column as floats, with null for a cell that is missing or holds no number."""
-    plain = table.cells.cast(pl.Float64, strict=False).fill_nan(None)
-    unusual = {
-        cells.name: _tidied(cells)
-        for cells, numbers in zip(table.cells, plain, strict=True)
-        if numbers.null_count() > cells.null_count()
-    }
-    decimal = decimal or _decimal_mark(table, unusual)
-    if decimal == ",":  # then a point does not mean what it seems to, in any column
-        unusual = {cells.name: _tidied(cells) for cells in table.cells}
-    return plain.with_columns(_parsed(cells, decimal) for cells in unusual.values())
+def by_value(cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Convert each distinct value once, where the values repeat. Null stays null."""
+    if len(cells) < 2000 or cells.head(2000).n_unique() > 200:
+        return convert(cells)
+    converted = convert(values := cells.unique())
+    return cells.replace_strict(values, converted, return_dtype=converted.dtype)
 
 
-def _tidied(cells: pl.Series) -> pl.Series:
-    return cells.str.normalize("NFKC").str.replace("−", "-").str.to_lowercase().replace(_TRUTH)
+def parse_numbers(cells: pl.Series, decimal: str | None = None) -> pl.Series:
+    """As floats, with null for a cell that is missing or holds no number."""
+    if cells.dtype != pl.String:
+        is_number = cells.dtype.is_numeric() or cells.dtype == pl.Boolean
+        return cells.cast(pl.Float64).fill_nan(None) if is_number else _plain(cells.cast(pl.String))
+    if decimal != "," and (plain := _plain(cells)).null_count() == cells.null_count():
+        return plain
+    return by_value(cells, lambda cells: _parsed(cells, decimal or "."))
 
 
-def _parsed(cells: pl.Series, decimal: str) -> pl.Series:
-    digits = cells.str.replace_all("[., '’]".replace(decimal, ""), "").str.replace(",", ".")
-    is_number = cells.str.contains(_pattern(decimal)) | cells.str.contains(r"^[-+]?inf(inity)?$")
-    return digits.cast(pl.Float64, strict=False).set(~is_number.fill_null(False), None)
-
-
-def _decimal_mark(table: Table, unusual: dict[str, pl.Series]) -> str:
-    """The mark that the file's numbers show. If they leave a doubt, the user must say."""
-    if not any(cells.str.contains(",").any() for cells in unusual.values()):
-        return "."
+def decimal_mark(table: Table, names: Iterable[str]) -> str | None:
+    """The mark that these columns show, if any. If they leave a doubt, the user must say."""
+    texts = {name: cells for name in names if (cells := table.columns[name]).dtype == pl.String}
+    if not any(cells.str.contains(r"\d,\d|^-?,\d").any() for cells in texts.values()):
+        return None
     # The cells that make sense only with a point, only with a comma, or with either.
     found: dict[str, list[tuple[int, str]]] = {".": [], ",": [], "either": []}
-    for cells in map(_tidied, table.cells):
-        point, comma = (_parsed(cells, mark).is_not_null() for mark in ".,")
+    for name, cells in texts.items():
+        point, comma = (parse_numbers(cells, mark).is_not_null() for mark in ".,")
         if 2 * (point | comma).sum() > (~is_missing(cells)).sum():  # else a column of text
             either = point & comma & cells.str.contains("[.,]")
             for places, mask in zip(
                 found.values(), (point & ~comma, comma & ~point, either), strict=True
             ):
-                places += [(row, cells.name) for row in mask.arg_true().head(2)]
+                places += [(row, name) for row in mask.arg_true().head(2)]
     points, commas, doubtful = found.values()
     # One stray comma is too little to turn 1.234 into a thousand.
-    is_lone = len(commas) == 1 and "." not in table.cells[commas[0]]
+    is_lone = len(commas) == 1 and "." not in texts[commas[0][1]][commas[0][0]]
     if commas and not points and not (doubtful and is_lone):
         return ","
     if points and not commas:
         return "."
     if not (suspects := commas or doubtful):
-        return "."
+        return None
+    row, name = suspects[0]
     raise ValueError(
-        f"{table.place(*suspects[0])}: {table.cells[suspects[0]]!r} leaves the file's decimal mark "
+        f"{table.place(row, name)}: {texts[name][row]!r} leaves the file's decimal mark "
         "in doubt. Mend the cell, or give the mark with --decimal , or --decimal ."
     )
+
+
+def _plain(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def _parsed(cells: pl.Series, decimal: str) -> pl.Series:
+    """With this decimal mark, and the other mark or a space between the thousands."""
+    cells = cells.str.normalize("NFKC").str.replace("−", "-").str.to_lowercase().replace(_TRUTH)
+    cells = cells.str.replace(r"\s*\p{Sc}\s*", "").str.replace(r"^\((.*)\)$", "-${1}")
+    cells = cells.str.replace(r"\s*%$", "e-2")
+    grouping = "[., '’]".replace(decimal, "")
+    whole = rf"(\d*|[1-9]\d{{0,2}}({grouping}\d{{3}})+)"
+    is_number = cells.str.contains(rf"^[-+]?({whole}([{decimal}]\d*)?{_EXPONENT}|inf(inity)?)$")
+    digits = cells.str.replace_all(grouping, "").str.replace(",", ".")
+    return digits.cast(pl.Float64, strict=False).set(~is_number.fill_null(False), None)

@@ -1,46 +1,84 @@
-"""From a path, or standard input, to text."""
+"""From a path, or standard input, to bytes and then to text, whole or a block at a time."""
 
+import codecs
 import gzip
 import io
 import os
 import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 
-MAX_BYTES = 2 << 30  # once unzipped
+MAX_BYTES = 2 << 30  # of a file that is read whole, once unzipped
+BLOCK_BYTES = 1 << 24  # also the limit on one row of a file that is streamed
 GZIP_SIGNATURE = b"\x1f\x8b"
 
 
-def read_bytes(path: str | os.PathLike[str]) -> bytes:
+def byte_blocks(path: str | os.PathLike[str]) -> Iterator[bytes]:
     """The contents of a file, or of standard input for "-", unzipped if gzipped."""
-    if os.fspath(path) == "-":
-        data = sys.stdin.buffer.read(MAX_BYTES + 1)
-    else:
-        _check_size(Path(path).stat().st_size)
-        with Path(path).open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    if data.startswith(GZIP_SIGNATURE):
+    with ExitStack() as stack:
+        is_piped = os.fspath(path) == "-"
+        stream: Any = sys.stdin.buffer if is_piped else stack.enter_context(Path(path).open("rb"))
+        if stream.peek(2).startswith(GZIP_SIGNATURE):
+            stream = gzip.GzipFile(fileobj=stream)
         try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+            while block := stream.read(BLOCK_BYTES):
+                yield block
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"The gzip file is damaged or cut short: {error}.") from error
-    _check_size(len(data))
-    return data
 
 
-def decode(data: bytes, encoding: str | None = None) -> str:
-    """The text, with plain line feeds."""
-    try:
-        text = data.decode(encoding) if encoding else charset_normalizer.from_bytes(data).best()
-    except (LookupError, UnicodeError) as error:
-        raise ValueError(f"The file cannot be read as {encoding}: {error}.") from error
-    if text is None:
-        raise ValueError("The file is not text in a known encoding. Name one with --encoding.")
-    return str(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+def joined(blocks: Iterator[bytes]) -> bytes:
+    kept, size = [], 0
+    for block in blocks:
+        kept.append(block)
+        check_size(size := size + len(block))
+    return b"".join(kept)
 
 
-def _check_size(size: int) -> None:
+def check_size(size: int) -> None:
     if size > MAX_BYTES:
         raise ValueError(f"The file holds more than the limit of {MAX_BYTES / 2**30:g} GiB.")
+
+
+def text_blocks(blocks: Iterator[bytes], encoding: str | None = None) -> Iterator[str]:
+    """Text with plain line feeds, cut between rows. The first block shows the encoding."""
+    block, following, rest = next(blocks, b""), next(blocks, b""), ""
+    encoding = encoding or _encoding(block.rpartition(b"\n")[0] if following else block)
+    try:
+        "".encode(encoding)  # refuses the codecs that are not for text, such as zlib
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
+        text = decoder.decode(block, final=not following).removeprefix("\ufeff")
+        while following:
+            end = _last_row_end(text)
+            if len(rest := text[end:]) > BLOCK_BYTES:
+                raise ValueError("A row is over 16 MiB long. Is a quotation mark never closed?")
+            yield text[:end]
+            block, following = following, next(blocks, b"")
+            text = rest + decoder.decode(block, final=not following)
+    except (LookupError, UnicodeError) as error:
+        raise ValueError(
+            f"The file cannot be read as {encoding}: {error}. Name its encoding with --encoding."
+        ) from error
+    yield text
+
+
+def _encoding(sample: bytes) -> str:
+    match = charset_normalizer.from_bytes(sample).best()
+    if match is None:
+        raise ValueError("The file is not text in a known encoding. Name one with --encoding.")
+    return match.encoding.replace("ascii", "utf_8")  # later blocks may go beyond ASCII
+
+
+def _last_row_end(text: str) -> int:
+    """Just past the last line feed that is outside quotation marks."""
+    end = text.rfind("\n") + 1
+    n_quotes = text.count('"', 0, end)
+    while n_quotes % 2:
+        earlier = text.rfind("\n", 0, text.rfind('"', 0, end)) + 1
+        n_quotes, end = n_quotes - text.count('"', earlier, end), earlier
+    return end

@@ -1,14 +1,15 @@
-"""A delimited text file as a table of text cells, each of which can be traced to its line."""
+"""Named columns, each cell of which can be traced to its place in the source."""
 
 import difflib
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from widemargin.files.layout import Layout, find_layout, find_ragged_line
 from widemargin.runtime.arrays import Indices
 
 NAMES_SHOWN = 8
@@ -16,80 +17,92 @@ NAMES_SHOWN = 8
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    cells: pl.DataFrame  # stripped text; null where empty
-    lines: Indices  # where each row starts in the file, from 1
+    """Text is stripped, and null where empty. The series have no names, which Polars interprets."""
+
+    columns: dict[str, pl.Series]
+    lines: Indices  # where each row is
+    is_typed: bool = False  # a frame, whose rows count from 0; lines of a text file count from 1
+
+    def __len__(self) -> int:
+        return len(self.lines)
 
     def place(self, row: int, column: str) -> str:
         """A cell as a message should name it."""
-        return f"Line {self.lines[row]}, column {column!r}"
+        return f"{'Row' if self.is_typed else 'Line'} {self.lines[row]}, column {column!r}"
+
+    def match(self, wanted: str) -> str | None:
+        """The column of this name, whatever its letter case, spacing or Unicode form."""
+        if wanted in self.columns:
+            return wanted
+        matches = [name for name in self.columns if _folded(name) == _folded(wanted)]
+        return matches[0] if len(matches) == 1 else None
 
     def find_column(self, wanted: str) -> str:
-        """The column of this name, whatever its letter case, spacing or Unicode form."""
-        names = self.cells.columns
-        if wanted in names:
-            return wanted
-        matches = [name for name in names if _folded(name) == _folded(wanted)]
-        if len(matches) == 1:
-            return matches[0]
-        close = matches or difflib.get_close_matches(wanted, names)
-        if close:
+        if (name := self.match(wanted)) is not None:
+            return name
+        names = list(self.columns)
+        if close := difflib.get_close_matches(wanted, names):
             hint = f"Did you mean {' or '.join(map(repr, close))}?"
         else:
             more = ", …" * (len(names) > NAMES_SHOWN)
             hint = f"The columns are {', '.join(map(repr, names[:NAMES_SHOWN]))}{more}."
         raise ValueError(f"There is no column {wanted!r}. {hint}")
 
-
-def read_table(text: str, header: bool | None = None) -> Table:
-    layout = find_layout(text, header)
-    cells = _split(text, layout)
-    lines = layout.lines_before + 1 + np.arange(len(cells))
-    if '"' in text:  # a quoted cell may span lines
-        breaks = cells.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series()
-        lines += (breaks.cum_sum() - breaks).to_numpy()
-    cells = cells.select(pl.all().str.strip_chars().replace("", None))
-    has_content = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-    if not has_content.any():
-        raise ValueError("The file has a header but no rows.")
-    return Table(_named(cells.filter(has_content), layout.names), lines[has_content.to_numpy()])
+    def without(self, unwanted: Iterable[str]) -> "Table":
+        names = set(map(self.find_column, unwanted))
+        return replace(self, columns={k: v for k, v in self.columns.items() if k not in names})
 
 
-def _split(text: str, layout: Layout) -> pl.DataFrame:
-    body = (
-        text.split("\n", layout.lines_before)[-1] if text.count("\n") >= layout.lines_before else ""
-    )
-    if layout.separator == " ":
-        padded = pl.Series([body]).str.replace_all(r"(?m)^ +| +$", "")
-        body = padded.str.replace_all(" +", " ").item()
-    elif f'{layout.separator} "' in body:  # a space before a quote would hide the quote
-        body = body.replace(f'{layout.separator} "', f'{layout.separator}"')
-    schema = {str(place): pl.String for place in range(len(layout.names))}
-    # The first line sets the width for Polars, so it gets a full one.
-    header = layout.separator.join(schema)
-    try:
-        return pl.read_csv(f"{header}\n{body}".encode(), separator=layout.separator, schema=schema)
-    except pl.exceptions.PolarsError as error:
-        if line := find_ragged_line(text, layout):
-            message = f"Line {line} has more cells than the table's {len(schema)} columns."
-        else:
-            message = f"A quotation mark is misplaced or never closed: {str(error).splitlines()[0]}"
-        raise ValueError(message[:300]) from error
-
-
-def _named(cells: pl.DataFrame, names: list[str]) -> pl.DataFrame:
-    """Give the columns their names, or else their numbers from 1, and drop those of no content."""
-    if names[-1] == "0" and "0" in names[:-1]:  # pandas' name for labels joined to a bare array
-        names = [*names[:-1], ""]
-    if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
+def require_distinct(names: Iterable[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"More than one column is named {repeated[0]!r}. Rename one.")
-    kept = []
-    for place, (name, column) in enumerate(zip(names, cells, strict=True)):
-        # pandas and R write their row labels as a first column with no name.
-        is_row_label = place == 0 and any(names)
-        if name or not (is_row_label or column.null_count() == len(column)):
-            number = str(place + 1)
-            kept.append(column.alias(name or (f"column {number}" if any(names) else number)))
-    return pl.DataFrame(kept)
+
+
+def table_of(frame: Any, first_row: int = 0) -> Table:
+    """From a Polars or pandas frame, or a dict of columns."""
+    if isinstance(frame, pl.DataFrame):
+        pairs = [(series.name, series) for series in frame]
+    elif isinstance(frame, Mapping) or hasattr(frame, "iloc"):
+        pairs = [(str(name), _series(values)) for name, values in frame.items()]
+    else:
+        raise TypeError(f"Expected a data frame or a path, not {type(frame).__name__}.")
+    require_distinct(name for name, _ in pairs)
+    lengths = {len(series) for _, series in pairs}
+    if len(lengths) != 1:
+        raise ValueError("The columns differ in length." if lengths else "The table is empty.")
+    columns = {
+        name: _plain(series.alias(""))
+        for name, series in pairs
+        if not name.startswith("__index_level_")  # pandas' row labels, in a Parquet file
+    }
+    return Table(columns, first_row + np.arange(lengths.pop()), is_typed=True)
+
+
+def stripped(cells: pl.Series) -> pl.Series:
+    cells = cells.str.strip_chars()
+    return cells.set(cells.eq_missing(""), None) if (cells == "").any() else cells
+
+
+def _series(values: Any) -> pl.Series:
+    is_categorical = str(getattr(values, "dtype", "")) == "category"
+    array = np.asarray(values)
+    if array.ndim != 1:
+        raise ValueError("Each column must be a sequence of single values.")
+    if array.dtype.kind in "mM":
+        return pl.Series(array.astype(f"{array.dtype.kind}8[us]"))
+    if array.dtype.kind in "fiub" and not is_categorical:
+        return pl.Series(array.astype(np.float64) if array.dtype.kind == "f" else array)
+    gaps = values.isna() if hasattr(values, "isna") else [value is None for value in values]
+    texts = [None if is_gap else str(value) for value, is_gap in zip(values, gaps, strict=True)]
+    return pl.Series(texts, dtype=pl.Categorical if is_categorical else pl.String)
+
+
+def _plain(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.Enum:
+        return cells.cast(pl.String).cast(pl.Categorical)
+    if cells.dtype in (pl.Duration, pl.Time):
+        return cells.cast(pl.Duration("us")).cast(pl.Int64) / 1e6
+    return stripped(cells.cast(pl.String)) if cells.dtype in (pl.String, pl.Null) else cells
 
 
 def _folded(name: str) -> str:

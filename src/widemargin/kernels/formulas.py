@@ -19,6 +19,12 @@ class Kernel(NamedTuple):
     coef0: float = 0.0
 
     @property
+    def parameters(self) -> dict[str, float]:
+        """Those that this kind of kernel uses."""
+        used = {POLY: ("degree", "gamma", "coef0"), RBF: ("gamma",), SIGMOID: ("gamma", "coef0")}
+        return {name: getattr(self, name) for name in used.get(self.kind, ())}
+
+    @property
     def row_scale(self) -> float:
         """What rows are multiplied by, so that gamma is already in their inner products.
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from widemargin.kernels.computed import FAR, ComputedPanel
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import RBF
 from widemargin.kernels.gram import Precision
-from widemargin.models.pairs import PairwiseSupport, class_pairs
+from widemargin.models.pairs import PairwiseSupport, combine, pair_table
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.threads import Workers
@@ -61,8 +60,21 @@ class KernelModel:
     def scores_from_kernel(self, K: Floats) -> Floats:
         """K holds the kernel between each row and each support row."""
         return self._combine(
-            [self.support.coefficients[:, part] @ K[:, part].T for part in self._classes]
+            [self.support.coefficients[:, part] @ K[:, part].T for part in self.support.groups]
         )
+
+    def measure_norms(self) -> Floats:
+        """‖w‖ for each score, as the root of Σ coefficientᵢ·(w·supportᵢ)."""
+        assert self.vectors is not None
+        groups, squares = self.support.groups, []
+        for own, part in enumerate(groups):
+            rows, total = self.vectors.take(part), np.zeros(len(self.support.coefficients))
+            if len(rows):
+                is_its_pair = (pair_table(len(groups)) == own).any(axis=0) if len(groups) > 1 else 0
+                outputs = (self.scores(rows) - self.intercepts)[:, np.atleast_1d(is_its_pair)]
+                total = np.einsum("ji,ij->j", self.support.coefficients[:, part], outputs)
+            squares.append(total[:, None])
+        return np.asarray(np.maximum(combine(squares)[0], 0) ** 0.5)
 
     def _scores(self, rows: Rows, index: Indices) -> Floats:
         return self._panel_scores(self._embed(rows, index, np.float64))
@@ -81,11 +93,7 @@ class KernelModel:
         return self._combine([score(targets) for score in self._scorers(targets.precision)])
 
     def _combine(self, sums: list[Floats]) -> Floats:
-        """From each class's sums against each other class to the pairs' scores."""
-        if len(sums) == 1:
-            return sums[0].T + self.intercepts
-        table, (first, second) = np.array(sums), self._pairs
-        return np.asarray((table[first, second - 1] + table[second, first]).T + self.intercepts)
+        return combine(sums) + self.intercepts
 
     def _embed(self, rows: Rows, index: Indices, precision: Precision) -> ComputedPanel:
         assert self.embedding is not None
@@ -100,7 +108,7 @@ class KernelModel:
                 self._embed(self.vectors, places[part], precision).multiplier(
                     self.support.coefficients[:, part]
                 )
-                for part in self._classes
+                for part in self.support.groups
             ]
         return self._prepared[precision]
 
@@ -109,20 +117,10 @@ class KernelModel:
         return {}
 
     @cached_property
-    def _classes(self) -> list[slice]:
-        if len(self.intercepts) == 1:
-            return [slice(None)]
-        return [slice(*ends) for ends in pairwise([0, *self.support.counts.cumsum().tolist()])]
-
-    @cached_property
-    def _pairs(self) -> Indices:
-        return np.array(class_pairs(len(self.support.counts))).T
-
-    @cached_property
     def _coefficient_sums(self) -> Floats:
         sizes = np.abs(self.support.coefficients)
-        sums = [sizes[:, part].sum(axis=1, keepdims=True) for part in self._classes]
-        return np.asarray(np.maximum(self._combine(sums)[0] - self.intercepts, 1e-300))
+        sums = [sizes[:, part].sum(axis=1, keepdims=True) for part in self.support.groups]
+        return np.asarray(np.maximum(combine(sums)[0], 1e-300))
 
     @cached_property
     def _suits_single_precision(self) -> bool:

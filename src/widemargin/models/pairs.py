@@ -6,7 +6,8 @@ that with only two classes it is positive for the second.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from functools import cache
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -31,10 +32,25 @@ class PairwiseSupport:
     coefficients: Floats
 
     @classmethod
+    def single(cls, rows: Indices, coefficients: Floats) -> "PairwiseSupport":
+        """That of a model with one score and no classes."""
+        return cls(rows, np.array([len(rows)]), coefficients[..., None, :])
+
+    @property
+    def groups(self) -> list[slice]:
+        """The rows that are scored together: those of each class, or all if there is one score."""
+        if len(self.counts) <= 2:
+            return [slice(None)]
+        return [slice(*ends) for ends in pairwise([0, *self.counts.cumsum().tolist()])]
+
+    @classmethod
     def gather(
         cls, codes: Indices, n_classes: int, pairs: Sequence[tuple[Indices, Floats]]
     ) -> "PairwiseSupport":
-        """Combine each pair's support rows and signed coefficients. `codes` is each row's class."""
+        """Combine each pair's support rows and signed coefficients. `codes` is each row's class.
+
+        The coefficients may have a leading axis, for several models on the same support.
+        """
         is_support = np.zeros(len(codes), dtype=bool)
         for rows, _ in pairs:
             is_support[rows] = True
@@ -42,11 +58,33 @@ class PairwiseSupport:
         support = support[np.argsort(codes[support], kind="stable")]
         places = np.empty(len(codes), np.intp)
         places[support] = np.arange(len(support))
-        coefficients = np.zeros((n_classes - 1, len(support)))
+        coefficients = np.zeros((*pairs[0][1].shape[:-1], n_classes - 1, len(support)))
         for (one, other), (rows, values) in zip(class_pairs(n_classes), pairs, strict=True):
             rivals = one + other - codes[rows]
-            coefficients[rivals - (rivals > codes[rows]), places[rows]] = values
+            coefficients[..., rivals - (rivals > codes[rows]), places[rows]] = values
         return cls(support, np.bincount(codes[support], minlength=n_classes), coefficients)
+
+
+def combine(sums: Sequence[Floats]) -> Floats:
+    """From each group's sums against each other class to a column for each pair."""
+    if len(sums) == 1:
+        return sums[0].T
+    table, (first, second) = np.array(sums), pair_table(len(sums))
+    return np.asarray((table[first, second - 1] + table[second, first]).T)
+
+
+def leads(pair_scores: Floats, codes: Indices, n_classes: int) -> Floats:
+    """For each row, the least score in favour of the class `codes` among that class's pairs."""
+    first, second = pair_table(n_classes)
+    for_first = pair_scores.min(axis=1, initial=np.inf, where=first == codes[:, None])
+    for_second = -pair_scores.max(axis=1, initial=-np.inf, where=second == codes[:, None])
+    return np.asarray(np.minimum(for_first, for_second))
+
+
+@cache
+def pair_table(n_classes: int) -> Indices:
+    """`class_pairs` as two rows."""
+    return np.array(class_pairs(n_classes)).T
 
 
 def class_scores(pair_scores: Floats, n_classes: int, *, break_ties: bool) -> Floats:

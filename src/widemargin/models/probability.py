@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
-from widemargin.models.pairs import class_pairs
+from widemargin.models.pairs import pair_table
 from widemargin.runtime.arrays import Floats
 
 FLOOR = 1e-7  # no pair is surer than this, which keeps the coupling regular
@@ -21,7 +20,8 @@ class Calibration:
     n_classes: int
 
     def probabilities(self, scores: Floats) -> Floats:
-        pairwise = np.clip(expit(scores * self.slopes + self.offsets), FLOOR, 1 - FLOOR)
+        logits = scores * self.slopes + self.offsets
+        pairwise = np.clip(0.5 + 0.5 * np.tanh(logits / 2), FLOOR, 1 - FLOOR)
         if self.n_classes == 2:
             return np.hstack([1 - pairwise, pairwise])
         n_chunks = 1 + len(scores) * self.n_classes**2 // CHUNK_VALUES
@@ -32,7 +32,7 @@ class Calibration:
 
         Adding 1 to every entry of the quadratic form makes it regular and leaves p as it is.
         """
-        size, (first, second) = self.n_classes, np.array(class_pairs(self.n_classes)).T
+        size, (first, second) = self.n_classes, pair_table(self.n_classes)
         wins = np.zeros((len(pairwise), size, size))
         wins[:, first, second], wins[:, second, first] = pairwise, 1 - pairwise
         form = 1 - wins * wins.mT

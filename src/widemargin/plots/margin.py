@@ -21,7 +21,7 @@ CLOSE_UP_BELOW = 0.04  # the share of the picture's width at which the band gets
 
 
 @dataclass(frozen=True)
-class _View:
+class View:
     """Rows in two coordinates, chosen so that distances to the plane stay true."""
 
     points: Floats
@@ -55,7 +55,7 @@ def plot_margin(result: MarginResult, X: Any, y: ArrayLike) -> Figure:
     figure = new_figure(3 + 4.5 * len(views))
     panels = figure.subplots(1, len(views), squeeze=False)[0]
     for axes, panel in zip(panels, views, strict=True):
-        _draw_rows(axes, panel, signs[shown], result.classes)
+        draw_rows(axes, panel, signs[shown], result.classes)
         if result.margin is not None:
             _draw_margin(axes, panel, is_key, result.margin)
         elif result.witness is not None:
@@ -77,24 +77,24 @@ def _title(result: MarginResult) -> str:
     return f"Margin {result.margin:.6g}" + f" in the {result.norm}-norm of w" * (result.norm != 2)
 
 
-def _view(rows: Rows, plane: Hyperplane | None) -> _View:
+def _view(rows: Rows, plane: Hyperplane | None) -> View:
     if rows.n_columns == 2:
         first, second = (literal(name) for name in rows.names or ("column 0", "column 1"))
-        return _View(rows.dense(), (first, second), plane)
+        return View(rows.dense(), (first, second), plane)
     if plane is not None:
         return _along_normal(rows, plane)
-    first_axis = _widest_direction(rows, np.zeros(rows.n_columns))
-    points = rows.times(np.column_stack([first_axis, _widest_direction(rows, first_axis)]))
-    return _View(points, ("widest direction", "second widest direction"), None)
+    first_axis = widest_direction(rows, np.zeros(rows.n_columns))
+    points = rows.times(np.column_stack([first_axis, widest_direction(rows, first_axis)]))
+    return View(points, ("widest direction", "second widest direction"), None)
 
 
-def _along_normal(rows: Rows, plane: Hyperplane) -> _View:
-    across = rows.times(_widest_direction(rows, plane.unit_normal))
+def _along_normal(rows: Rows, plane: Hyperplane) -> View:
+    across = rows.times(widest_direction(rows, plane.unit_normal))
     names = "signed distance from the plane", "widest direction within the plane"
-    return _View(np.column_stack([plane.signed_distance(rows), across]), names, Hyperplane([1, 0]))
+    return View(np.column_stack([plane.signed_distance(rows), across]), names, Hyperplane([1, 0]))
 
 
-def _widest_direction(rows: Rows, excluded: Floats) -> Floats:
+def widest_direction(rows: Rows, excluded: Floats) -> Floats:
     """Roughly the first principal axis at right angles to `excluded`, by power iteration."""
     direction = np.cos(np.arange(rows.n_columns))
     for _ in range(20):
@@ -106,7 +106,7 @@ def _widest_direction(rows: Rows, excluded: Floats) -> Floats:
     return direction / (np.linalg.norm(direction) or 1.0)
 
 
-def _draw_rows(axes: Axes, view: _View, signs: Array, classes: Array) -> None:
+def draw_rows(axes: Axes, view: View, signs: Array, classes: Array) -> None:
     size = 28 if len(signs) < 300 else 12
     for sign, label, colour, marker in zip((-1, 1), classes, (BLUE, ORANGE), "o^", strict=True):
         points, name = view.points[signs == sign].T, f"class {literal(label)}"
@@ -117,7 +117,7 @@ def _draw_rows(axes: Axes, view: _View, signs: Array, classes: Array) -> None:
     axes.margins(0.07)
 
 
-def _draw_margin(axes: Axes, view: _View, is_support: Array, margin: float) -> None:
+def _draw_margin(axes: Axes, view: View, is_support: Array, margin: float) -> None:
     assert view.plane is not None
     support = view.points[is_support]
     feet = view.plane.project(support)

@@ -13,6 +13,10 @@ class Deadline:
             raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}.")
         self._end = math.inf if max_time is None else time.monotonic() + max_time
 
+    def share(self, fraction: float) -> "Deadline":
+        """An earlier one, after this fraction of the time that is left."""
+        return Deadline(max(fraction * self.seconds_left, 1e-9))
+
     def abandon(self) -> None:
         """Tell the solves on other threads that their results are not wanted."""
         self._end = -math.inf

@@ -1,9 +1,11 @@
 """The one way in which this package compiles a function."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,3 +37,18 @@ def jit_inner(function: Function) -> Function:
     It skips reference counting, whose atomic updates can cost more than the step itself.
     """
     return _compile(function, fastmath=_REORDER, _nrt=False, forceinline=True)
+
+
+def on_first_compile(announce: Callable[[], None]) -> AbstractContextManager[object]:
+    """Within the block, call `announce` when a function first has to be compiled, not loaded."""
+    pending = [announce]
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            while pending:
+                pending.pop()()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    return event.install_listener("numba:compile", Listener())  # type: ignore[no-any-return]

@@ -3,21 +3,24 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import optimize
-from scipy.special import expit
 
-from widemargin.runtime.arrays import Floats
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.training.folds import FOLDS, make_folds
 from widemargin.training.machine import Guess, Machine
 from widemargin.training.task import Fitter, Task
 
-FOLDS = 5
 LEAST_SLOPE = 1e-6  # a higher score never means a lower probability
 
 
-def fit_sigmoid(task: Task, fitter: Fitter, machine: Machine, seed: int) -> tuple[float, float]:
-    """The slope and offset that best explain the labels from held-out scores."""
-    scores, is_positive = _held_out_scores(task, fitter, machine, seed), task.targets > 0
+def calibrate_pair(task: Task, fitter: Fitter, machine: Machine, seed: int) -> tuple[float, float]:
     weights = task.space.weights[task.index]  # class weights would bias the probabilities
+    return fit_sigmoid(_held_out_scores(task, fitter, machine, seed), task.targets > 0, weights)
+
+
+def fit_sigmoid(scores: Floats, is_positive: Array, weights: Floats) -> tuple[float, float]:
+    """The slope and offset that best explain the labels from held-out scores."""
+    from scipy import optimize, special  # slow to import
+
     positive, negative = weights[is_positive].sum(), weights[~is_positive].sum()
     # Targets just short of 0 and 1 keep the slope finite on classes that separate.
     n_positive, n_negative = np.array([positive, negative]) / min(1.0, weights.mean())
@@ -28,7 +31,7 @@ def fit_sigmoid(task: Task, fitter: Fitter, machine: Machine, seed: int) -> tupl
     def loss(parameters: Floats) -> tuple[float, Floats]:
         logits = parameters @ design
         value = shares @ (np.logaddexp(0, logits) - targets * logits)
-        return value, design @ (shares * (expit(logits) - targets))
+        return value, design @ (shares * (special.expit(logits) - targets))
 
     limits = [(LEAST_SLOPE, None), (None, None)]
     slope, offset = optimize.minimize(loss, [2.0, 0.0], jac=True, bounds=limits, tol=1e-10).x
@@ -39,13 +42,9 @@ def _held_out_scores(task: Task, fitter: Fitter, machine: Machine, seed: int) ->
     signs, space = task.targets, task.space
     if min(np.count_nonzero(signs > 0), np.count_nonzero(signs < 0)) < FOLDS:
         return space.scores(machine, task.index, task.settings)  # too few rows to hold any out
-    shuffled = np.random.default_rng(seed).permutation(len(signs))
-    folds = np.empty(len(signs), np.intp)
-    folds[shuffled[np.argsort(signs[shuffled], kind="stable")]] = np.arange(len(signs)) % FOLDS
     scores, settings = np.empty(len(signs)), replace(task.settings, report=None)
-    for fold in range(FOLDS):
-        kept = folds != fold
+    for kept, held_out in make_folds(signs, seed):
         guess = machine.guess and Guess.of(machine.guess.expanded()[kept])
         part = Task(space, task.index[kept], signs[kept], task.weights[kept], settings, guess)
-        scores[~kept] = space.scores(fitter(part), task.index[~kept], settings)
+        scores[held_out] = space.scores(fitter(part), task.index[held_out], settings)
     return scores

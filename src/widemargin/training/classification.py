@@ -12,7 +12,7 @@ from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
-from widemargin.training.calibration import fit_sigmoid
+from widemargin.training.calibration import calibrate_pair
 from widemargin.training.machine import Guess, Machine, constant_machine
 from widemargin.training.parallel import solve_each
 from widemargin.training.space import Space
@@ -71,7 +71,7 @@ def fit_pairs(
         machine = fitter(task)
         if calibration_seed is None:
             return machine, (0.0, 0.0)
-        return machine, fit_sigmoid(task, fitter, machine, calibration_seed)
+        return machine, calibrate_pair(task, fitter, machine, calibration_seed)
 
     machines, sigmoids = zip(*solve_each(fit, sizes, settings, progress, at_once), strict=True)
     if calibration_seed is None:

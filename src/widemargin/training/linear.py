@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from widemargin.models.linear_model import LinearModel
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Certificate
@@ -35,6 +36,10 @@ class LinearFit:
         certificate = Certificate.joint([solution.certificate for solution in solutions])
         iterations = max(solution.iterations for solution in solutions)
         return cls(planes, intercepts, certificate, iterations, [s.multipliers for s in solutions])
+
+    @property
+    def model(self) -> LinearModel:
+        return LinearModel(self.planes, self.intercepts)
 
     def thetas(self, design: Design, count: int) -> Floats | None:
         """The planes as weights of this design, if they have its shape."""

@@ -13,13 +13,14 @@ Result = TypeVar("Result")
 
 def solve_each(
     solve: Callable[[int, Settings], Result],
-    sizes: Sequence[int],
+    sizes: Sequence[float],
     settings: Settings,
     progress: Progress,
     at_once: int,
 ) -> list[Result]:
     """Call `solve` for each place in `sizes`. Threads that are left over work inside the solves."""
     at_once = max(1, min(at_once, settings.workers.count, len(sizes)))
+    progress.expect(len(sizes))
 
     def run(place: int) -> Result:
         with Workers(settings.workers.count // at_once) as workers:

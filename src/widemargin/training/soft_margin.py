@@ -5,16 +5,38 @@ from dataclasses import replace
 
 import numpy as np
 
+from widemargin.runtime.arrays import Floats
+from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual import problem as duals
 from widemargin.solvers.dual.solution import DualSolution
 from widemargin.solvers.dual.solve import solve_dual
 from widemargin.solvers.linear.loss import Loss
+from widemargin.solvers.settings import Settings
 from widemargin.training.linear_kernel import LINEAR_FROM, solve_as_linear
 from widemargin.training.machine import Guess, Machine, constant_machine
-from widemargin.training.task import Task
+from widemargin.training.parallel import solve_each
+from widemargin.training.space import Space
+from widemargin.training.task import Fitter, Task
 
 CONVERGED = (Status.OPTIMAL, Status.STALLED)
+
+
+def fit_one_machine(
+    space: Space,
+    targets: Floats,
+    fitter: Fitter,
+    settings: Settings,
+    progress: Progress,
+    guess: Guess | None = None,
+) -> Machine:
+    """A regressor or one-class model, on all the rows that have weight."""
+    index = space.weights.nonzero()[0]
+
+    def fit(_: int, settings: Settings) -> Machine:
+        return fitter(Task(space, index, targets[index], space.weights[index], settings, guess))
+
+    return solve_each(fit, [len(index)], settings, progress, 1)[0]
 
 
 def fit_c_svc(task: Task, C: float) -> Machine:

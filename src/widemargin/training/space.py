@@ -43,10 +43,11 @@ class Space:
         weights: Floats,
         cache_bytes: int,
         *,
-        has_intercept: bool,
+        has_intercept: bool = True,
+        warns: bool = True,
     ) -> None:
         self.X, self.choice, self.weights = X, choice, weights
-        self._cache_bytes, self._has_intercept = cache_bytes, has_intercept
+        self._cache_bytes, self._has_intercept, self._warns = cache_bytes, has_intercept, warns
         self._moments: tuple[Floats, Floats] | None = None
         self.is_linear, self.is_built_in = choice.kernel == "linear", choice.kernel in NAMES
 
@@ -73,7 +74,7 @@ class Space:
         """The means and deviations. The first call refuses NaN, and warns of a swamping column."""
         if self._moments is None:
             self._moments = column_moments(self.X, self.weights)
-            if swamping := swamping_columns(self.X, self._moments[1]):
+            if self._warns and (swamping := swamping_columns(self.X, self._moments[1])):
                 warnings.warn(swamping, ScaleWarning, stacklevel=2)
         return self._moments
 

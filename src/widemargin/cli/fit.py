@@ -1,0 +1,56 @@
+"""`widemargin fit`: from a raw table to a saved model."""
+
+import sys
+from argparse import Namespace
+from dataclasses import fields
+from typing import Any
+
+from widemargin.cli.inputs import check_outputs, reading_of
+from widemargin.cli.inspect import describe, print_json
+from widemargin.files.reader import read_whole
+from widemargin.runtime.errors import NotSeparableError, UndecidedError
+from widemargin.tables.fitting import fit_batch
+from widemargin.tables.options import Options
+from widemargin.tables.target import labelled
+
+NOT_SEPARABLE, UNDECIDED = 1, 3
+LINES_SHOWN = 10
+
+
+def run(arguments: Namespace) -> int:
+    given: dict[str, Any] = {f.name: getattr(arguments, f.name, None) for f in fields(Options)}
+    given = {name: value for name, value in given.items() if value is not None}
+    options = Options(**given, reading=reading_of(arguments))
+    check_outputs([arguments.output, arguments.report], [arguments.file])
+    batch = read_whole(arguments.file, options.reading)
+    try:
+        model = fit_batch(batch, arguments.target, options)
+    except NotSeparableError as error:
+        lines, unit = (
+            batch.lines[error.witness.rows],
+            "rows" if labelled(batch).is_typed else "lines",
+        )
+        shown = ", ".join(map(str, lines[:LINES_SHOWN])) + ", …" * (len(lines) > LINES_SHOWN)
+        print(
+            f"widemargin: Classes {error.classes[0]!r} and {error.classes[1]!r} are not separable, "
+            f"as {unit} {shown} show. Leave out --hard for a soft margin.",
+            file=sys.stderr,
+        )
+        return NOT_SEPARABLE
+    except UndecidedError as error:
+        print(f"widemargin: {error}", file=sys.stderr)
+        return UNDECIDED
+    if arguments.output:
+        model.save(arguments.output)
+    if arguments.report:
+        from widemargin.plots.report import write_report
+
+        write_report(model, batch, arguments.report, reading=options.reading)
+    if arguments.json:
+        print_json(describe(model))
+    else:
+        saved = (
+            f"Saved to {arguments.output}." if arguments.output else "Not saved: -o names a file."
+        )
+        print(model, saved, sep="\n")
+    return 0

@@ -1,0 +1,94 @@
+"""`widemargin inspect`: describe a saved model."""
+
+import math
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.tables.loading import read_model
+from widemargin.tables.model import TableModel
+
+COLUMNS_SHOWN, CATEGORIES_SHOWN = 40, 6
+
+
+def run(arguments: Namespace) -> int:
+    found = read_model(arguments.model)
+    if isinstance(found, SavedEstimator):
+        model = TableModel.around(found.predictor, found.feature_names)
+        extras = {"estimator": found.name, "parameters": found.parameters}
+        lines = [f"A saved {found.name}, which takes its numbers unscaled.", str(model)]
+    else:
+        model, extras, lines = found, {}, [str(found), "", *_column_lines(found)]
+    if arguments.json:
+        print_json(describe(model) | extras)
+    else:
+        print(*lines, sep="\n")
+    return 0
+
+
+def print_json(value: Any) -> None:
+    """Infinity and NaN become null."""
+    print(msgspec.json.encode(value, enc_hook=lambda array: np.asarray(array).tolist()).decode())
+
+
+def describe(model: TableModel) -> dict[str, Any]:
+    predictor, summary = model.predictor, model.summary
+    machine, certificate = predictor.kernel_model, predictor.certificate
+    task = "outliers" if predictor.finds_outliers else "regression"
+    facts = {
+        "task": task if model.classes is None else "classification",
+        "target": model.target.name,
+        "classes": model.classes,
+        "kernel": predictor.kernel_name,
+        **model.settings,
+        "probability": predictor.calibration is not None,
+        "n_features": model.encoder.width,
+        "n_support": machine and len(machine.support.rows),
+        "certificate": certificate and vars(certificate) | {"gap": certificate.gap},
+        "columns": list(_columns(model)),
+    }
+    if summary is None:
+        return facts
+    return facts | {
+        "n_rows": summary.n_rows,
+        "hard_margin": 1 / predictor.model.norms.max() if math.isinf(summary.C) else None,
+        "score": summary.evaluation and summary.evaluation.score,
+        "evaluation": summary.evaluation,
+        "left_out": summary.omissions,
+        "remarks": summary.remarks,
+        "tuning": summary.search,
+    }
+
+
+def _columns(model: TableModel) -> Iterator[dict[str, Any]]:
+    schema, encoder = model.schema, model.encoder
+    dates = {column.name for column in schema.numbers if column.is_date}
+    for name, mean, scale in zip(schema.number_names, encoder.mean, encoder.scale, strict=True):
+        yield {
+            "name": name,
+            "kind": "date" if name in dates else "number",
+            "mean": mean,
+            "scale": scale,
+        }
+    for column, categories in zip(schema.texts, encoder.categories, strict=True):
+        yield {"name": column.name, "kind": "text", "categories": categories}
+
+
+def _column_lines(model: TableModel) -> Iterator[str]:
+    columns = list(_columns(model))
+    width = max(len(repr(column["name"])) for column in columns[:COLUMNS_SHOWN])
+    for column in columns[:COLUMNS_SHOWN]:
+        if (kind := column["kind"]) == "text":
+            names = [repr(name) if name else "(missing)" for name in column["categories"]]
+            detail = ", ".join(names[:CATEGORIES_SHOWN]) + ", …" * (len(names) > CATEGORIES_SHOWN)
+            detail = f"{len(names):,} categories: {detail}"
+        else:
+            detail = f"mean {column['mean']:.4g}, scale {column['scale']:.4g}"
+            detail += ", in days since 1970" * (kind == "date")
+        yield f"{column['name']!r:<{width}}  {kind:<6}  {detail}"
+    if len(columns) > COLUMNS_SHOWN:
+        yield f"and {len(columns) - COLUMNS_SHOWN:,} more columns; --json lists them all."

@@ -1,0 +1,70 @@
+"""`widemargin predict`: stream a file through a saved model."""
+
+import sys
+from argparse import Namespace
+from contextlib import nullcontext
+from dataclasses import replace
+
+import polars as pl
+
+from widemargin.cli.inputs import check_outputs, reading_of
+from widemargin.cli.inspect import print_json
+from widemargin.data.rows import Rows
+from widemargin.files.atomic import replacing
+from widemargin.files.csv_output import write_rows
+from widemargin.files.reader import read_batches
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.threads import thread_count
+from widemargin.tables.audit import Audit
+from widemargin.tables.loading import as_table_model, read_model
+from widemargin.tables.model import TableModel
+from widemargin.tables.target import labelled
+
+
+def run(arguments: Namespace) -> int:
+    output = None if arguments.output == "-" else arguments.output
+    if arguments.json and not output:
+        raise ValueError("--json needs -o, since the predictions take up standard output.")
+    check_outputs([output], [arguments.model, arguments.file])
+    model, reading = as_table_model(read_model(arguments.model)), reading_of(arguments)
+    target = replace(model.target, name=arguments.target or model.target.name)
+    audit = Audit(model.schema, model.encoder, target, reading)
+    with replacing(output) if output else nullcontext(sys.stdout.buffer) as stream:
+        for place, batch in enumerate(read_batches(arguments.file, reading, model.schema.names)):
+            table, rows = labelled(batch), audit.encode(batch)
+            if arguments.target:
+                table.find_column(arguments.target)
+            audit.compare(batch, answers := model.answers(rows, arguments.n_jobs))
+            copies = {name: table.columns[name] for name in map(table.find_column, arguments.copy)}
+            columns = _columns(model, rows, answers, arguments)
+            if clashes := set(copies) & set(columns):
+                raise ValueError(f"Column {clashes.pop()!r} cannot be copied: the output has one.")
+            write_rows(stream, copies | columns, has_header=not place)
+    metric = "R²" if model.classes is None else "accuracy"
+    if arguments.json:
+        facts = {"n_rows": audit.n_rows, "metric": metric, "score": audit.score}
+        print_json(facts | {"n_scored": audit.n_scored, "notices": audit.notices})
+        return 0
+    lines = [f"Predicted {audit.n_rows:,} row{'s' * (audit.n_rows > 1)}.", *audit.notices]
+    if audit.score is not None:
+        score = f"R² {audit.score:.4f}" if model.classes is None else f"Accuracy {audit.score:.2%}"
+        lines.append(f"{score} on the {audit.n_scored:,} that have a true value.")
+    print(*lines, sep="\n", file=sys.stdout if output else sys.stderr)
+    return 0
+
+
+def _columns(
+    model: TableModel, rows: Rows, answers: Array, arguments: Namespace
+) -> dict[str, pl.Series]:
+    spellings, threads = model.target.spellings, thread_count(arguments.n_jobs)
+    columns = {
+        "prediction": pl.Series(spellings).gather(answers) if spellings else pl.Series(answers)
+    }
+    if arguments.probability:
+        shares = model.predictor.probabilities(rows, threads).T
+        columns |= {
+            f"probability_{k}": pl.Series(p) for k, p in zip(spellings, shares, strict=True)
+        }
+    if arguments.distance:
+        columns["distance"] = pl.Series(model.predictor.distances(rows, threads))
+    return columns

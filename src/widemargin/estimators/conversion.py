@@ -1,0 +1,105 @@
+"""Our fitted models as scikit-learn's own classes, whose private attributes this has to set."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import svm
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.models.kernel_model import KernelModel
+from widemargin.models.linear_model import LinearModel
+from widemargin.models.predictor import Predictor
+from widemargin.tables.model import TableModel
+
+_COUNTERPARTS = {"HardMarginSVC": "SVC", "SVCCV": "SVC", "SVRCV": "SVR"}
+
+
+def as_sklearn(saved: SavedEstimator) -> Any:
+    predictor, estimator = (
+        saved.predictor,
+        getattr(svm, _COUNTERPARTS.get(saved.name, saved.name))(),
+    )
+    parameters = saved.parameters | ({"C": np.inf} if saved.name == "HardMarginSVC" else {})
+    if saved.search:
+        parameters |= {"C": saved.search.best.C, "gamma": saved.search.best.gamma or "scale"}
+    for name in ("probability", "dual") + ("intercept_scaling",) * (
+        not parameters.get("intercept_scaling")
+    ):
+        parameters.pop(name, None)
+    estimator.set_params(**{k: v for k, v in parameters.items() if k in estimator.get_params()})
+    vars(estimator).update(saved.attributes, n_features_in_=predictor.n_columns)
+    if saved.feature_names is not None:
+        estimator.feature_names_in_ = saved.feature_names
+    if predictor.classes is not None:
+        estimator.classes_ = predictor.classes
+    if isinstance(model := predictor.model, LinearModel):
+        estimator.coef_ = (model.planes[0] if predictor.classes is None else model.planes).copy()
+        estimator.intercept_ = model.intercepts.copy()
+    else:
+        _fill_kernel_estimator(estimator, predictor, model)
+    return estimator
+
+
+def as_pipeline(table: TableModel) -> Any:
+    """The target's scale goes into the coefficients."""
+    predictor, model, scale = table.predictor, table.predictor.model, table.target_scale
+    intercepts = model.intercepts * scale + table.target_centre
+    name = "SVR" if predictor.classes is None else "SVC"
+    parameters: dict[str, Any] = table.settings | {"kernel": predictor.kernel_name}
+    if isinstance(model, LinearModel):
+        name, scaled = f"Linear{name}", LinearModel(model.planes * scale, intercepts)
+        predictor = replace(predictor, linear_model=scaled)
+    else:
+        support = replace(model.support, coefficients=model.support.coefficients * scale)
+        predictor = replace(
+            predictor, kernel_model=replace(model, support=support, intercepts=intercepts)
+        )
+    estimator = as_sklearn(SavedEstimator(name, parameters, predictor, {}))
+    return make_pipeline(FunctionTransformer(table.transform), estimator)
+
+
+def _fill_kernel_estimator(estimator: Any, predictor: Predictor, model: KernelModel) -> None:
+    support, calibration, classes = model.support, predictor.calibration, predictor.classes
+    vectors = np.empty((0, 0)) if model.vectors is None else model.vectors.matrix.copy()
+    sign = -1 if classes is not None and len(classes) == 2 else 1  # LIBSVM's, within
+    stored: Any = np.array
+    if is_sparse := sparse.issparse(vectors):
+        vectors, stored = _csr32(vectors), _full_csr
+    n_support = support.counts if classes is not None else np.repeat(support.counts, 2)
+    vars(estimator).setdefault("shape_fit_", (len(support.rows), predictor.n_columns))
+    vars(estimator).setdefault("class_weight_", np.ones(0 if classes is None else len(classes)))
+    vars(estimator).update(
+        support_=support.rows.astype(np.int32),
+        support_vectors_=vectors,
+        dual_coef_=stored(support.coefficients),
+        intercept_=model.intercepts.copy(),
+        fit_status_=0,
+        _sparse=is_sparse,
+        _n_support=n_support.astype(np.int32),
+        _dual_coef_=stored(sign * support.coefficients),
+        _intercept_=sign * model.intercepts,
+        _gamma=model.embedding.kernel.gamma if model.embedding else 0.0,
+        _probA=-calibration.slopes if calibration else np.empty(0),
+        _probB=-sign * calibration.offsets if calibration else np.empty(0),
+        _effective_probability=calibration is not None,
+    )
+    if calibration:
+        estimator.probability = True
+    if predictor.finds_outliers:
+        estimator.offset_ = -model.intercepts
+
+
+def _csr32(matrix: Any) -> Any:
+    arrays = matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    return sparse.csr_matrix(arrays, shape=matrix.shape)
+
+
+def _full_csr(values: Any) -> Any:
+    """With its zeros stored, since scikit-learn hands LIBSVM the stored values as a dense array."""
+    matrix = sparse.csr_matrix(np.ones(values.shape))
+    matrix.data[:] = values.ravel()
+    return matrix

@@ -1,0 +1,96 @@
+"""Saving, loading and converting models. A table model needs no scikit-learn for the first two."""
+
+import os
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from widemargin.files import saved_estimator
+from widemargin.files.libsvm_model import write_libsvm_model
+from widemargin.files.model_file import write_model
+from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.tables.loading import read_model
+from widemargin.tables.model import TableModel
+
+_MODULES = {
+    "classifiers": ("SVC", "NuSVC", "HardMarginSVC"),
+    "regressors": ("SVR", "NuSVR"),
+    "one_class": ("OneClassSVM",),
+    "linear": ("LinearSVC", "LinearSVR"),
+    "tuned": ("SVCCV", "SVRCV"),
+}
+
+
+def save(model: Any, path: str | os.PathLike[str], format: str = "widemargin") -> None:
+    """Write a fitted estimator or a `TableModel` to one file, atomically and with no pickle.
+
+    Parameters
+    ----------
+    model : estimator or TableModel
+    path : path
+    format : {"widemargin", "libsvm"}, default="widemargin"
+        LIBSVM's format takes a kernel estimator whose labels, if any, are whole numbers.
+    """
+    if format not in ("widemargin", "libsvm"):
+        raise ValueError(f"format must be 'widemargin' or 'libsvm', not {format!r}.")
+    if isinstance(model, TableModel):
+        if format == "libsvm":
+            raise ValueError("LIBSVM's format has no place for a table model's encoding.")
+        model.save(path)
+    elif format == "libsvm":
+        write_libsvm_model(path, _saved(model))
+    else:
+        write_model(path, saved_estimator.KIND, _saved(model))
+
+
+def load(path: str | os.PathLike[str], *, n_features: int = 0) -> Any:
+    """Read a model that `save`, `widemargin fit` or LIBSVM wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : path
+    n_features : int, optional
+        For a LIBSVM file, which does not record the last columns if its support rows are 0 there.
+
+    Returns
+    -------
+    estimator or TableModel
+    """
+    found = read_model(path, n_features)
+    return found if isinstance(found, TableModel) else _restored(found)
+
+
+def to_sklearn(model: Any) -> Any:
+    """The fitted scikit-learn estimator that computes the same function.
+
+    A `TableModel` gives a pipeline, whose first step is the model's `transform`.
+    """
+    from widemargin.estimators import conversion
+
+    if not isinstance(model, TableModel):
+        return conversion.as_sklearn(_saved(model))
+    return conversion.as_pipeline(model)
+
+
+def _saved(model: Any) -> SavedEstimator:
+    if not hasattr(model, "_saved"):
+        raise TypeError(f"Expected one of widemargin's models, not {type(model).__name__}.")
+    saved: SavedEstimator = model._saved()
+    ours = (
+        kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("widemargin.")
+    )
+    return replace(saved, name=next(ours))
+
+
+def _restored(saved: SavedEstimator) -> Any:
+    from widemargin.estimators.validation import check_parameters
+
+    try:
+        (module,) = (module for module, names in _MODULES.items() if saved.name in names)
+        kind = getattr(import_module(f"widemargin.estimators.{module}"), saved.name)
+        estimator = kind(**saved.parameters)
+        check_parameters(estimator, estimator._rules)
+        estimator._restore(saved)
+    except (ValueError, TypeError, KeyError) as error:
+        raise ValueError(f"The model file holds no valid {saved.name[:40]}: {error}") from error
+    return estimator

@@ -1,0 +1,222 @@
+"""Estimators that choose their own C and gamma."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.estimators import validation
+from widemargin.estimators.base import Estimator
+from widemargin.estimators.classifiers import SVC, wants_probabilities
+from widemargin.estimators.regressors import SVR
+from widemargin.estimators.scoring import sklearn_scorer
+from widemargin.estimators.validation import POSITIVE, RULES, Rule, either, one_of
+from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.kernels.formulas import NAMES
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.training.class_weights import class_weights
+from widemargin.training.examples import Examples
+from widemargin.training.folds import Fold
+from widemargin.training.recipe import Recipe
+from widemargin.training.space import KernelChoice
+from widemargin.tuning.scoring import plain_scorer
+from widemargin.tuning.search import Search, Tried, search
+from widemargin.tuning.trials import Study
+
+_GRID = either(
+    one_of(None),
+    (
+        lambda values: np.ndim(values) == 1 and len(values) and all(map(POSITIVE[0], values)),
+        "a list of finite numbers above 0",
+    ),
+)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Tuned(Estimator):
+    Cs: Sequence[float] | None = None
+    gammas: Sequence[float] | None = None
+    cv: Any = 5
+    scoring: Any = None
+    kernel: str = "rbf"
+    degree: int = 3
+    coef0: float = 0.0
+    tol: float = 1e-3
+    cache_size: float = 200
+
+    _rules: ClassVar[dict[str, Rule]] = RULES | {
+        "Cs": _GRID,
+        "gammas": _GRID,
+        "kernel": one_of(*NAMES),
+        "scoring": (lambda v: callable(v) or isinstance(v, str | None), "None, a name or a scorer"),
+    }
+    _tunes: ClassVar[type[SVC] | type[SVR]]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "best_estimator_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
+    ) -> Self:
+        """Search, then fit the best setting to all the rows. `groups` is for `cv`."""
+        validation.check_parameters(self, self._rules)
+        examples = self._examples(X, y, sample_weight)
+        labels = (
+            examples.targets if examples.classes is None else examples.classes[examples.targets]
+        )
+        splitter = check_cv(self.cv, labels, classifier=is_classifier(self))
+        places = np.arange(len(labels))
+        folds = [
+            Fold(places[train], places[test])
+            for train, test in splitter.split(examples.rows.matrix, labels, groups)
+        ]
+        if not folds or not all(len(part) for fold in folds for part in fold):
+            raise ValueError("cv must give at least one split, with rows on both sides of each.")
+        scorer: Any = partial(plain_scorer, examples)
+        if self.scoring is not None:
+            scorer = sklearn_scorer(
+                self.scoring, self._plain(), examples, sample_weight is not None
+            )
+        choice = KernelChoice(self.kernel, degree=self.degree, coef0=self.coef0)
+        study = Study(examples, Recipe(choice, epsilon=getattr(self, "epsilon", 0.0)), scorer)
+        with self._solving() as (settings, progress):
+            limits: dict[str, Any] = {"tol": self.tol, "cache_bytes": int(self.cache_size * 2**20)}
+            searching = replace(settings, deadline=settings.deadline.share(0.8), **limits)
+            found = search(study, folds, searching, progress, self.Cs, self.gammas)
+        for caution in found.cautions:
+            warnings.warn(caution, stacklevel=2)
+        best = self._plain().set_params(**_parameters(found.best))
+        best.max_time = self.max_time and max(settings.deadline.seconds_left, 0.2 * self.max_time)
+        self._hold(best.fit(X, labels, sample_weight), found)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """By `best_estimator_`."""
+        return self._best.predict(X)  # type: ignore[no-any-return]
+
+    @property
+    def _best(self) -> Any:
+        check_is_fitted(self)
+        return self.best_estimator_
+
+    def _plain(self) -> Any:
+        """The estimator that is being tuned, with the parameters that both have."""
+        shared = {field.name for field in fields(self._tunes)} & set(vars(self))
+        return self._tunes(**{name: getattr(self, name) for name in shared})
+
+    def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
+        rows = validation.check_rows(self, X, reset=True)
+        rows.require_finite()
+        weights = validation.check_weights(sample_weight, len(rows))
+        if not isinstance(self, SVCCV):
+            return Examples(rows, validation.check_values(self, y, len(rows)), weights)
+        classes, codes = validation.check_classes(validation.check_targets(self, y, len(rows)))
+        class_weights(self.class_weight, classes, codes, weights)  # refuses a single class
+        return Examples(rows, codes, weights, classes, self.class_weight)
+
+    def _hold(self, best: Any, found: Search) -> None:
+        self._search, self.best_estimator_ = found, best
+        self.best_params_, self.best_score_ = _parameters(found.best), found.best.mean
+        self.best_index_, self.certificate_ = found.tried.index(found.best), best.certificate_
+        self.cv_results_ = _results(found.tried)
+        if hasattr(best, "classes_"):
+            self.classes_ = best.classes_
+
+    def _saved(self) -> SavedEstimator:
+        own = {"name": type(self).__name__, "parameters": self._storable_parameters()}
+        return replace(self._best._saved(), search=self._search, **own)  # type: ignore[no-any-return]
+
+    def _restore(self, saved: SavedEstimator) -> None:
+        if saved.search is None:
+            raise ValueError("The model file is not valid: it lacks the search.")
+        best = self._plain().set_params(**_parameters(saved.search.best))
+        best._restore(saved)
+        self._restore_inputs(saved)
+        self._hold(best, saved.search)
+
+
+def _parameters(tried: Tried) -> dict[str, float]:
+    return {"C": tried.C} | ({} if tried.gamma is None else {"gamma": tried.gamma})
+
+
+def _results(tried: list[Tried]) -> dict[str, Any]:
+    params, scores = list(map(_parameters, tried)), np.array([t.scores for t in tried])
+    return {
+        "params": params,
+        **{f"param_{name}": np.array([p[name] for p in params]) for name in params[0]},
+        **{f"split{fold}_test_score": column for fold, column in enumerate(scores.T)},
+        "mean_test_score": np.array([t.mean for t in tried]),
+        "std_test_score": scores.std(axis=1),
+        "rank_test_score": np.array([1 + sum(o.merit > t.merit for o in tried) for t in tried]),
+        "n_rows": np.array([t.n_rows for t in tried]),
+    }
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SVCCV(ClassifierMixin, _Tuned):  # type: ignore[misc]
+    """`SVC` with C and gamma chosen by cross-validation. See `SVC` for the other parameters.
+
+    Parameters
+    ----------
+    Cs, gammas : list of float, optional
+        Given both, every setting is scored on all the rows, as by `GridSearchCV`. One left out
+        takes its range from the data, and widens while the best value is at its end; on large data
+        poor settings are then dropped after a trial on a sample.
+    cv : int, splitter or iterable, default=5
+        As in scikit-learn.
+    scoring : str or callable, optional
+        As in scikit-learn; by default accuracy. `score` is accuracy regardless.
+
+    Attributes
+    ----------
+    best_params_, best_score_, best_index_, best_estimator_, cv_results_
+        As for `GridSearchCV`. ``cv_results_["n_rows"]`` is the sample that each setting reached.
+
+    Examples
+    --------
+    >>> X, y = [[n] for n in range(20)], [n // 10 for n in range(20)]
+    >>> sorted(SVCCV(Cs=[1, 10], gammas=[0.01, 0.1]).fit(X, y).best_params_)
+    ['C', 'gamma']
+    """
+
+    class_weight: dict[Any, float] | str | None = None
+    probability: bool = False
+    random_state: Any = None
+
+    _tunes: ClassVar[type[SVC]] = SVC
+
+    def decision_function(self, X: Any) -> Floats:
+        """By `best_estimator_`."""
+        return self._best.decision_function(X)  # type: ignore[no-any-return]
+
+    @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Floats:
+        """By `best_estimator_`."""
+        return self._best.predict_proba(X)  # type: ignore[no-any-return]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SVRCV(RegressorMixin, _Tuned):  # type: ignore[misc]
+    """`SVR` with C and gamma chosen by cross-validation, by default for R². See `SVCCV`.
+
+    Parameters
+    ----------
+    epsilon : float, default=0.1
+    """
+
+    epsilon: float = 0.1
+
+    _tunes: ClassVar[type[SVR]] = SVR

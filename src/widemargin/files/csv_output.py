@@ -1,0 +1,29 @@
+"""Writing CSV in which text stays text when a spreadsheet opens it."""
+
+from collections.abc import Mapping
+from typing import BinaryIO
+
+import polars as pl
+
+_FORMULA = r"^(\s*[=+\-@].|[\t\r])"
+_NUMBER = r"^[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?$"
+
+
+def write_rows(stream: BinaryIO, columns: Mapping[str, pl.Series], *, has_header: bool) -> None:
+    if has_header:
+        _write(stream, [pl.Series([name]) for name in columns])
+    _write(stream, list(columns.values()))
+
+
+def _write(stream: BinaryIO, columns: list[pl.Series]) -> None:
+    frame = pl.DataFrame([_inert(cells).alias(str(place)) for place, cells in enumerate(columns)])
+    stream.write(frame.write_csv(include_header=False).encode())
+
+
+def _inert(cells: pl.Series) -> pl.Series:
+    """An apostrophe goes before whatever would be taken for a formula."""
+    if cells.dtype not in (pl.String, pl.Categorical):
+        return cells
+    cells = cells.cast(pl.String)
+    is_risky = (cells.str.contains(_FORMULA) & ~cells.str.contains(_NUMBER)).fill_null(False)
+    return ("'" + cells).zip_with(is_risky, cells) if is_risky.any() else cells

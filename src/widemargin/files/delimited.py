@@ -1,0 +1,76 @@
+"""Delimited text as tables of text cells."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from widemargin.files.layout import Layout, find_layout, find_ragged_line
+from widemargin.files.table import Table, require_distinct, stripped
+from widemargin.runtime.arrays import Indices
+
+
+def read_delimited(
+    blocks: Iterator[str], header: bool | None = None, expected: Collection[str] = ()
+) -> Iterator[Table]:
+    """A table for each block that has rows. `expected` columns are kept even if empty."""
+    first = next(blocks)
+    layout, names = find_layout(first, header), None
+    *skipped, body = first.split("\n", layout.lines_before)
+    lines_before = layout.lines_before
+    for text in chain([body if len(skipped) == lines_before else ""], blocks):
+        columns, lines = _rows(text, replace(layout, lines_before=lines_before))
+        lines_before += text.count("\n")
+        if len(lines):
+            names = names or _names(columns, layout.names, expected)
+            yield Table({name: columns[place] for place, name in names.items()}, lines)
+    if names is None:
+        raise ValueError("The file has a header but no rows.")
+
+
+def _rows(text: str, layout: Layout) -> tuple[list[pl.Series], Indices]:
+    """The columns of the rows that hold anything, and the line on which each row starts."""
+    cells = _split(text, layout)
+    lines = layout.lines_before + 1 + np.arange(len(cells))
+    if '"' in text:  # a quoted cell may span lines
+        breaks = cells.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series()
+        lines += (breaks.cum_sum() - breaks).to_numpy()
+    cells = pl.DataFrame([stripped(column) for column in cells])
+    has_content = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+    return [column.alias("") for column in cells.filter(has_content)], lines[has_content.to_numpy()]
+
+
+def _split(text: str, layout: Layout) -> pl.DataFrame:
+    if layout.separator == " ":
+        padded = pl.Series([text]).str.replace_all(r"(?m)^ +| +$", "")
+        text = padded.str.replace_all(" +", " ").item()
+    elif f'{layout.separator} "' in text:  # a space before a quote would hide the quote
+        text = text.replace(f'{layout.separator} "', f'{layout.separator}"')
+    schema = {str(place): pl.String for place in range(len(layout.names))}
+    # The first line sets the width for Polars, so it gets a full one.
+    header = layout.separator.join(schema)
+    try:
+        return pl.read_csv(f"{header}\n{text}".encode(), separator=layout.separator, schema=schema)
+    except pl.exceptions.PolarsError as error:
+        if line := find_ragged_line(text, layout):
+            message = f"Line {line} has more cells than the table's {len(schema)} columns."
+        else:
+            message = f"A quotation mark is misplaced or never closed: {str(error).splitlines()[0]}"
+        raise ValueError(message[:300]) from error
+
+
+def _names(columns: list[pl.Series], given: list[str], expected: Collection[str]) -> dict[int, str]:
+    """The name, or else the number from 1, of each column that is kept."""
+    if given[-1] == "0" and "0" in given[:-1]:  # pandas' name for labels joined to a bare array
+        given = [*given[:-1], ""]
+    has_header, names = any(given), {}
+    for place, (name, column) in enumerate(zip(given, columns, strict=True)):
+        stand_in = f"column {place + 1}" if has_header else str(place + 1)
+        # pandas and R write their row labels as a first column with no name.
+        is_useless = (place == 0 and has_header) or column.null_count() == len(column)
+        if name or stand_in in expected or not is_useless:
+            names[place] = name or stand_in
+    require_distinct(names.values())
+    return names

@@ -1,0 +1,99 @@
+"""The one reader of data files. It tells the format from the contents."""
+
+import io
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from widemargin.files.delimited import read_delimited
+from widemargin.files.libsvm_data import LibsvmData, looks_like_libsvm, parse_libsvm
+from widemargin.files.source import byte_blocks, check_size, joined, text_blocks
+from widemargin.files.table import Table, table_of
+
+Batch: TypeAlias = Table | LibsvmData
+
+PARQUET_SIGNATURE, ZIP_SIGNATURE = b"PAR1", b"PK\x03\x04"
+MAX_CELLS = 1 << 29  # of a Parquet file that is read whole
+BATCH_CELLS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user says about a file. Whatever is None is detected."""
+
+    header: bool | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+def read_whole(data: Any, reading: Reading, expected: Collection[str] = ()) -> Batch:
+    """`data` is a path or a data frame."""
+    if not isinstance(data, str | os.PathLike):
+        return data if isinstance(data, Batch) else table_of(data)
+    if Path(data).is_file():
+        check_size(Path(data).stat().st_size)
+    return next(_read(data, reading, expected, is_whole=True))
+
+
+def read_batches(
+    path: str | os.PathLike[str], reading: Reading, expected: Collection[str] = ()
+) -> Iterator[Batch]:
+    """A file of any length, in pieces of bounded size. A workbook comes in one piece."""
+    return _read(path, reading, expected, is_whole=False)
+
+
+def _read(
+    path: str | os.PathLike[str], reading: Reading, expected: Collection[str], *, is_whole: bool
+) -> Iterator[Batch]:
+    blocks = byte_blocks(path)
+    head = next(blocks, b"")
+    blocks = chain([head], blocks)
+    if head.startswith(PARQUET_SIGNATURE):
+        is_seekable = Path(path).is_file() and Path(path).suffix != ".gz"
+        yield from _read_parquet(Path(path) if is_seekable else joined(blocks), is_whole=is_whole)
+    elif head.startswith(ZIP_SIGNATURE):
+        from widemargin.files.spreadsheet import sheet_text
+
+        text = sheet_text(joined(blocks), reading.sheet)
+        yield from read_delimited(iter([text]), reading.header, expected)
+    else:
+        texts = text_blocks(iter([joined(blocks)]) if is_whole else blocks, reading.encoding)
+        first = next(texts)
+        if looks_like_libsvm(first):
+            yield from _read_libsvm(chain([first], texts))
+        else:
+            yield from read_delimited(chain([first], texts), reading.header, expected)
+
+
+def _read_libsvm(texts: Iterator[str]) -> Iterator[LibsvmData]:
+    lines_before = 0
+    for text in texts:
+        if len(data := parse_libsvm(text, lines_before)):
+            yield data
+        lines_before += text.count("\n")
+
+
+def _read_parquet(source: Path | bytes, *, is_whole: bool) -> Iterator[Table]:
+    try:
+        file = source.resolve() if isinstance(source, Path) else io.BytesIO(source)
+        frame = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+        count, width = frame.select(pl.len()).collect().item(), len(frame.collect_schema())
+        if not count * width:
+            raise ValueError("The file has no rows.")
+        if is_whole and count * width > MAX_CELLS:
+            raise ValueError(
+                f"The file holds more than the limit of {MAX_CELLS:,} cells. "
+                "To stream it, name its folder."
+            )
+        length = count if is_whole else 1 + BATCH_CELLS // width
+        for start in range(0, count, length):
+            yield table_of(frame.slice(start, length).collect(), start)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise ValueError(f"The Parquet file is damaged: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,113 @@
+"""One offline HTML page that explains a table model."""
+
+import base64
+import os
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from widemargin.files.atomic import replacing
+from widemargin.files.reader import Batch, Reading, read_whole
+from widemargin.files.table import Table
+from widemargin.plots.figure import as_svg
+from widemargin.plots.soft_margin import plot_fit
+from widemargin.runtime.arrays import Indices
+from widemargin.tables.explanation import Explanation
+from widemargin.tables.model import TableModel
+from widemargin.tables.summary import Evaluation
+from widemargin.tables.target import labelled
+from widemargin.tuning.search import Search
+
+ROWS_SHOWN, COLUMNS_SHOWN, BARS_SHOWN, CLASSES_SHOWN = 8, 5, 20, 30
+ON_THE_EDGE = 0.01  # of the margin
+
+
+def write_report(
+    model: TableModel, data: Any, path: str | os.PathLike[str], *, reading: Reading | None = None
+) -> None:
+    """Write a page with the model's scores, margin, scales, tuning, columns, rows and certificate.
+
+    Parameters
+    ----------
+    model : TableModel
+    data : data frame or path
+        What the model was fitted on.
+    path : path
+    """
+    reading = reading or Reading()
+    batch = read_whole(data, reading, model.schema.names)
+    explanation, summary = Explanation.of(model, batch, reading), model.summary
+    evaluation, search = (summary.evaluation, summary.search) if summary else (None, None)
+    importances, diagnosis = explanation.importances(), explanation.diagnosis()
+    shares = zip(diagnosis.columns, diagnosis.shares, strict=True) if diagnosis else ()
+    environment = Environment(
+        loader=PackageLoader("widemargin", "plots"), autoescape=True, undefined=StrictUndefined
+    )
+    page = environment.get_template("report.html").render(
+        model=model,
+        evaluation=evaluation,
+        confusion=evaluation and _confusion(evaluation, model.target.spellings),
+        picture=base64.b64encode(as_svg(plot_fit(explanation))).decode(),
+        diagnosis=diagnosis,
+        shares=sorted(shares, key=lambda pair: -pair[1])[:BARS_SHOWN],
+        search=search and _tuning_map(search),
+        importances=importances[:BARS_SHOWN],
+        rows=_key_rows(explanation, batch, [name for name, _ in importances[:COLUMNS_SHOWN]]),
+    )
+    with replacing(path) as stream:
+        stream.write(page.encode(errors="replace"))
+
+
+def _confusion(evaluation: Evaluation, names: tuple[str, ...]) -> dict[str, Any] | None:
+    """Of many classes, those with the most mistakes."""
+    if (counts := evaluation.confusion) is None:
+        return None
+    totals = counts.sum(axis=1)
+    shown = np.sort(np.argsort(counts.diagonal() - totals, kind="stable")[:CLASSES_SHOWN])
+    rows = [(names[i], counts[i, shown], max(totals[i], 1), counts[i, i]) for i in shown]
+    return {"rows": rows, "is_cut": len(shown) < len(names)}
+
+
+def _tuning_map(search: Search) -> dict[str, Any]:
+    means = [tried.mean for tried in search.tried]
+    low, high = np.quantile(means, 0.25), max(means)
+    return {
+        "Cs": sorted({tried.C for tried in search.tried}),
+        "gammas": sorted({tried.gamma or 0 for tried in search.tried}),
+        "cells": {
+            (tried.C, tried.gamma or 0): (tried, max(tried.mean - low, 0) / (high - low or 1))
+            for tried in search.tried
+        },
+        "best": search.best,
+    }
+
+
+def _key_rows(explanation: Explanation, batch: Batch, names: list[str]) -> dict[str, Any]:
+    clearances, target = explanation.clearances, explanation.model.target
+    names = names if isinstance(batch, Table) else []
+    table = labelled(batch)
+    columns = [table.columns[table.find_column(name)] for name in [target.name, *names]]
+
+    def listed(places: Indices) -> list[list[Any]]:
+        return [
+            [
+                batch.lines[row],
+                f"{clearance:z.3f}",
+                *("" if c[row] is None else c[row] for c in columns),
+            ]
+            for row, clearance in zip(
+                explanation.index[places].tolist(), clearances[places], strict=True
+            )
+        ]
+
+    holding = np.flatnonzero(clearances < ON_THE_EDGE)
+    inside = np.flatnonzero(clearances < -ON_THE_EDGE)
+    return {
+        "heading": ["row" if table.is_typed else "line", "clearance", target.name, *names],
+        "n_examined": len(clearances),
+        "n_edge": len(holding) - len(inside),
+        "n_inside": len(inside),
+        "nearest": listed(holding[np.argsort(np.abs(clearances[holding]))[:ROWS_SHOWN]]),
+        "deepest": listed(inside[np.argsort(clearances[inside])[:ROWS_SHOWN]]),
+    }

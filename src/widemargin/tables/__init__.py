@@ -1,0 +1,1 @@
+"""From a raw table to a model, and back to predictions."""

@@ -1,0 +1,157 @@
+"""Encoding new data batch by batch, while keeping its score and whatever is odd about it."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from widemargin.data.moments import Moments, column_moments
+from widemargin.data.rows import Rows
+from widemargin.files.libsvm_data import LibsvmData
+from widemargin.files.numbers import decimal_mark
+from widemargin.files.reader import Batch, Reading
+from widemargin.runtime.arrays import Array
+from widemargin.tables.columns import Cells, NumberColumn, Schema, as_text
+from widemargin.tables.encoder import Encoder
+from widemargin.tables.target import MISSING, UNSEEN, Target, labelled
+from widemargin.training.metrics import explained
+
+EXAMPLES, COLUMNS_SHOWN = 3, 5
+
+
+class _Oddity:
+    """How often something happened, with the first few cases."""
+
+    def __init__(self) -> None:
+        self.count, self.examples = 0, list[str]()
+
+    def add(self, cases: pl.Series) -> None:
+        self.count += len(cases)
+        new = as_text(cases.unique(maintain_order=True).head(EXAMPLES + 1))
+        self.examples = list(dict.fromkeys([*self.examples, *new]))[: EXAMPLES + 1]
+
+    def __str__(self) -> str:
+        shown = ", ".join(repr(example[:40]) for example in self.examples[:EXAMPLES])
+        return shown + ", …" * (len(self.examples) > EXAMPLES)
+
+
+class Audit:
+    def __init__(self, schema: Schema, encoder: Encoder, target: Target, reading: Reading) -> None:
+        self.schema, self.encoder, self.target, self.reading = schema, encoder, target, reading
+        self.n_rows = self.n_scored = self.n_far = self._n_unknown_indices = 0
+        self.unseen_categories: defaultdict[str, _Oddity] = defaultdict(_Oddity)
+        self.unseen_labels, self._near_labels = _Oddity(), _Oddity()
+        self._far_columns, self._first_far = Counter[int](), ""
+        self._loss, self._truths = 0.0, list[Moments]()
+
+    def encode(self, batch: Batch) -> Rows:
+        if not len(batch):
+            raise ValueError("The table has no rows.")
+        if isinstance(batch, LibsvmData):
+            cells = self.schema.read(batch, self.reading)
+            self._n_unknown_indices += np.count_nonzero(batch.X.data) - (cells.numbers != 0).sum()
+        else:
+            target = batch.match(self.target.name)
+            names = [
+                *(batch.find_column(c.name) for c in self.schema.numbers),
+                *filter(None, [target]),
+            ]
+            if self.schema.indices is not None:
+                names = list(batch.columns)
+            decimal = self.reading.decimal or decimal_mark(batch, names)
+            self.reading = replace(self.reading, decimal=decimal)
+            cells = self.schema.read(batch.without(filter(None, [target])), self.reading)
+        self._inspect(batch, cells)
+        rows = self.encoder.encode(cells)
+        rows.require_finite()
+        self.n_rows += len(rows)
+        return rows
+
+    def compare(self, batch: Batch, answers: Array) -> None:
+        """Score the class codes or values, if the batch has the truth."""
+        table = labelled(batch)
+        name = next(iter(table.columns)) if table is not batch else table.match(self.target.name)
+        if name is None:
+            return
+        if self.target.classes is None:
+            truth = NumberColumn(name).read(table, self.reading)
+            if (is_known := ~np.isnan(truth)).any():
+                self._loss += float(np.sum((truth - answers)[is_known] ** 2))
+                moments = column_moments(Rows(truth[is_known, None]))
+                self._truths.append(Moments(is_known.sum(keepdims=True), *moments))
+        else:
+            truth = self._codes(table.columns[name])
+            is_known = truth != MISSING
+            self._loss += np.count_nonzero(is_known & (truth != answers))
+        self.n_scored += int(is_known.sum())
+
+    @property
+    def score(self) -> float | None:
+        """Accuracy or R². None if there was no truth, or none that the model could have matched."""
+        if self.n_scored == self.unseen_labels.count:
+            return None
+        if self.target.classes is not None:
+            return 1 - self._loss / self.n_scored
+        variance = float(Moments.pooled(self._truths).deviation[0] ** 2)
+        return explained(self._loss / self.n_scored, variance)
+
+    @property
+    def notices(self) -> list[str]:
+        notices = [
+            f"Column {name!r} has categories that the model never saw, in {_rows(odd.count)}: "
+            f"{odd}. They count as none of the known ones."
+            for name, odd in self.unseen_categories.items()
+        ]
+        if self._n_unknown_indices:
+            notices.append(
+                f"Ignored {self._n_unknown_indices:,} values at indices that the model never saw."
+            )
+        if self.n_far:
+            names, common = self.schema.number_names, self._far_columns.most_common(COLUMNS_SHOWN)
+            notices.append(
+                f"Far outside the training range: {_rows(self.n_far)}, the first at "
+                f"{self._first_far}, in column {', '.join(repr(names[c]) for c, _ in common)}. "
+                "Those predictions are guesses."
+            )
+        known = ", ".join(map(repr, self.target.spellings[:6]))
+        if self._near_labels.count:
+            notices.append(
+                f"The model never saw the labels {self._near_labels}, in "
+                f"{_rows(self._near_labels.count)}. They differ from its own ({known}) only by a "
+                "full stop or quotation marks, and were scored as those."
+            )
+        if self.unseen_labels.count:
+            effect = "there is no score" if self.score is None else "those rows count as wrong"
+            notices.append(
+                f"The model never saw the labels {self.unseen_labels}, in "
+                f"{_rows(self.unseen_labels.count)}. It knows {known}, so {effect}."
+            )
+        return notices
+
+    def _inspect(self, batch: Batch, cells: Cells) -> None:
+        texts = zip(self.schema.texts, cells.texts, self.encoder.codes(cells), strict=True)
+        for column, keys, codes in texts:
+            if (is_unseen := (codes < 0) & (keys != "").to_numpy()).any():
+                written = labelled(batch).columns[labelled(batch).find_column(column.name)]
+                self.unseen_categories[column.name].add(written.filter(is_unseen))
+        rows, columns = self.encoder.far_cells(cells)
+        if len(rows) and not self.n_far:
+            unit = "row" if labelled(batch).is_typed else "line"
+            self._first_far = f"{unit} {batch.lines[rows.min()]}"
+        self.n_far += len(np.unique(rows))
+        self._far_columns.update(dict(zip(*np.unique_counts(columns), strict=True)))
+
+    def _codes(self, labels: pl.Series) -> Array:
+        codes = self.target.codes(labels, self.reading)
+        if (is_unseen := codes == UNSEEN).any():
+            odd = as_text(labels.filter(is_unseen))
+            retried = self.target.codes(odd.str.strip_chars(".'\" "), self.reading)
+            codes[is_unseen] = np.maximum(retried, UNSEEN)
+            self._near_labels.add(odd.filter(retried >= 0))
+            self.unseen_labels.add(odd.filter(retried < 0))
+        return codes
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"

@@ -1,0 +1,145 @@
+"""What each column of a table is, and reading its cells as that."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from widemargin.files.dates import is_day_first, parse_dates
+from widemargin.files.libsvm_data import LibsvmData
+from widemargin.files.numbers import by_value, is_missing, parse_numbers
+from widemargin.files.reader import Batch, Reading
+from widemargin.files.table import Table
+from widemargin.runtime.arrays import Floats, Indices
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    name: str
+    is_date: bool = False
+    day_first: bool | None = None
+
+    def read(self, table: Table, reading: Reading, advice: str = "") -> Floats:
+        """NaN where a cell is missing. Anything else that is no finite number is an error."""
+        cells = table.columns[name := table.find_column(self.name)]
+        if self.is_date:
+            order = reading.day_first
+            order = is_day_first(table, name, self.day_first) if order is None else order
+            values = parse_dates(cells, day_first=bool(order))
+        else:
+            values = parse_numbers(cells, reading.decimal)
+        numbers = values.to_numpy()
+        if not (is_usable := np.isfinite(numbers)).all():
+            is_stray = ~is_usable & ~is_missing(cells).to_numpy()
+            if is_stray[row := int(is_stray.argmax())]:
+                kind = "date" if self.is_date else "finite number"
+                cell = str(cells[row])[:40]
+                raise ValueError(f"{table.place(row, name)}: {cell!r} is not a {kind}.{advice}")
+        return numbers
+
+    def read_complete(self, table: Table, reading: Reading, advice: str = "") -> Floats:
+        numbers = self.read(table, reading, advice)
+        if (is_gap := np.isnan(numbers))[row := int(is_gap.argmax())]:
+            cell = table.columns[name := table.find_column(self.name)][row]
+            raise ValueError(
+                f"{table.place(row, name)}: the value is missing ({cell or 'empty'}). "
+                "Fill it in or drop the row."
+            )
+        return numbers
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    name: str
+    ignores_case: bool = True
+
+    def read(self, table: Table) -> pl.Series:
+        """Each cell's key. That of a missing cell is the empty string."""
+        return by_value(as_text(table.columns[table.find_column(self.name)]), self._key).fill_null(
+            ""
+        )
+
+    def _key(self, cells: pl.Series) -> pl.Series:
+        return text_keys(cells, ignores_case=self.ignores_case).set(is_missing(cells), "")
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    return (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String)
+
+
+def text_keys(cells: pl.Series, *, ignores_case: bool) -> pl.Series:
+    """One spelling for texts that mean the same. A gap in a column of codes makes 3 into 3.0."""
+    keys = cells.str.normalize("NFC").str.replace_all(r"\s+", " ")
+    keys = keys.str.replace(r"^(-?\d+)\.0$", "${1}")
+    return keys.str.to_lowercase() if ignores_case else keys
+
+
+def may_ignore_case(values: pl.Series) -> bool:
+    """Yes and YES are one word, but in short codes such as Aa and AA case can be the meaning."""
+    values = values.filter(~is_missing(values))
+    has_twins = values.str.to_lowercase().n_unique() < values.n_unique()
+    return not has_twins or bool((values.str.len_chars() > 2).any())
+
+
+class Cells(NamedTuple):
+    """The features of some rows, read but not yet encoded."""
+
+    numbers: Any  # an array with NaN for the gaps, or CSR
+    texts: list[pl.Series]
+
+    def take(self, index: Indices) -> "Cells":
+        return Cells(self.numbers[index], [keys.gather(index) for keys in self.texts])
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The columns that a model uses: by name or, as in a LIBSVM file, by index."""
+
+    numbers: tuple[NumberColumn, ...] = ()
+    texts: tuple[TextColumn, ...] = ()
+    indices: Indices | None = None  # sorted
+    is_sparse: bool = False
+
+    @property
+    def number_names(self) -> list[str]:
+        if self.indices is not None:
+            return list(map(str, self.indices.tolist()))
+        return [column.name for column in self.numbers]
+
+    @property
+    def names(self) -> list[str]:
+        return self.number_names + [column.name for column in self.texts]
+
+    def read(self, batch: Batch, reading: Reading, advice: str = "") -> Cells:
+        if isinstance(batch, LibsvmData):
+            return Cells(self._stored(self._chosen(batch.X)), [])
+        columns = self.numbers if self.indices is None else self._by_position(batch)
+        numbers = np.empty((len(columns), len(batch)))
+        for row, column in zip(numbers, columns, strict=True):
+            row[:] = (column.read_complete if self.is_sparse else column.read)(
+                batch, reading, advice
+            )
+        return Cells(self._stored(numbers.T), [column.read(batch) for column in self.texts])
+
+    def _stored(self, matrix: Any) -> Any:
+        if self.is_sparse:
+            return sparse.csr_array(matrix)
+        return matrix.toarray() if sparse.issparse(matrix) else np.ascontiguousarray(matrix)
+
+    def _chosen(self, X: Any) -> Any:
+        if self.indices is None:
+            raise ValueError("The model was fitted on named columns, which a LIBSVM file lacks.")
+        padded = (X.data, X.indices, X.indptr), (X.shape[0], max(X.shape[1], self.indices[-1] + 1))
+        return sparse.csr_array(*padded)[:, self.indices]
+
+    def _by_position(self, table: Table) -> tuple[NumberColumn, ...]:
+        assert self.indices is not None
+        first = min(1, int(self.indices[0]))
+        if len(names := list(table.columns)) != (width := int(self.indices[-1]) + 1 - first):
+            raise ValueError(
+                f"The model knows its {width} columns only by position, but the table has "
+                f"{len(names)}. If one holds the labels, name it with --target."
+            )
+        return tuple(NumberColumn(names[index - first]) for index in self.indices.tolist())

@@ -1,0 +1,217 @@
+"""From a raw table to a tuned and scored model."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from widemargin.data.moments import column_moments
+from widemargin.data.rows import Rows
+from widemargin.files.libsvm_data import LibsvmData
+from widemargin.files.reader import Batch, Reading, read_whole
+from widemargin.runtime.arrays import Array, Indices
+from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.progress import Progress
+from widemargin.runtime.threads import Workers, thread_count
+from widemargin.solvers.certificate import Status
+from widemargin.solvers.settings import Settings
+from widemargin.tables.columns import Cells, Schema
+from widemargin.tables.encoder import Encoder, Profile
+from widemargin.tables.evaluation import evaluate
+from widemargin.tables.inference import Omission, infer_schema, libsvm_schema
+from widemargin.tables.model import TableModel
+from widemargin.tables.numeric import split_target
+from widemargin.tables.options import Options
+from widemargin.tables.summary import Evaluation, Summary
+from widemargin.tables.target import Target, choose_target, labelled, tally
+from widemargin.training.examples import Examples
+from widemargin.training.folds import Fold, deal, make_folds
+from widemargin.training.recipe import Recipe, train
+from widemargin.tuning.scoring import plain_scorer
+from widemargin.tuning.search import Runner, Search, run_on_threads, search
+from widemargin.tuning.trials import Study
+
+HOLD_OUT_FROM = 1000  # rows; fewer are cross-validated, since a fifth of them would say too little
+HELD_OUT_ROWS = 20_000  # at most
+STRAY_ADVICE = " Mend the cell, or name the column with --categorical or --drop."
+
+
+def fit_table(data: Any, target: str | None = None, **options: Any) -> TableModel:
+    """Encode a raw table, fit a model to it and score that on held-out rows.
+
+    This is `widemargin fit`, and the options are that command's.
+
+    Parameters
+    ----------
+    data : data frame or path
+    target : str, optional
+        The column to predict; by default the last.
+    task : {"classify", "regress"}, optional
+        By default, what the target suggests.
+    tune : bool, default=False
+        Search for C and gamma, or for whichever is not given.
+    hard : bool, default=False
+        The exact hard margin, which is linear unless a kernel is named.
+    kernel : {"rbf", "linear", "poly", "sigmoid"}, optional
+        By default RBF, or linear where the data is very long, or wide and sparse.
+    C, gamma, degree, coef0, epsilon, class_weight, probability, max_time, n_jobs, verbose
+        As for `SVC` and `SVR`. They apply to the standardised features and target.
+    scale : bool, default=True
+        Standardise the number columns.
+    drop, keep, categorical : list of str
+        Columns to leave out; to keep though they look like IDs; and to treat as categories.
+    seed : int, default=0
+        For the choice of held-out rows and folds.
+    header, decimal, day_first, encoding, sheet
+        Override what is detected in a file.
+
+    Examples
+    --------
+    >>> table = {"size": [1, 2, None, 8, 9, 7], "ink": list("rrgbbb"), "kind": list("aaazzz")}
+    >>> fit_table(table, "kind").predict({"ink": ["b"], "size": [8.5]}).tolist()
+    ['z']
+    """
+    reading = {f.name: options.pop(f.name) for f in fields(Reading) if f.name in options}
+    chosen = Options(**options, reading=Reading(**reading))
+    model = fit_batch(read_whole(data, chosen.reading), target, chosen)
+    certificate = model.predictor.certificate
+    if certificate and certificate.status != Status.OPTIMAL:
+        warnings.warn(certificate.shortfall, stacklevel=2)
+    return model
+
+
+def fit_batch(
+    batch: Batch, target_name: str | None, options: Options, runner: Runner = run_on_threads
+) -> TableModel:
+    features, name, reading = split_target(batch, target_name, options.drop, options.reading)
+    table = labelled(batch)
+    counts = tally(table.columns[name])
+    target = choose_target(name, counts, reading, options.task, is_typed=table.is_typed)
+    truths = target.read(batch, reading)
+    schema, omissions = choose_schema(features, reading, options)
+    cells = schema.read(features, reading, STRAY_ADVICE)
+
+    width = Encoder.learn([profile := Profile.of(cells)], standardises=False).width
+    n_entries = cells.numbers.size + len(batch) * len(cells.texts)
+    recipe, reason = options.recipe(target, (len(batch), width), n_entries / len(batch) / width)
+    settings = Settings(
+        deadline=Deadline(options.max_time), workers=Workers(thread_count(options.n_jobs))
+    )
+    progress = Progress("Fitting" if options.verbose else None, delay=1.0)
+    options = replace(options, class_weight=options.class_weights(target, reading))
+    job = _Job(schema, target, cells, truths, options, settings, progress, runner)
+    with single_threaded_blas(), settings.workers, progress:
+        model, recipe, found, evaluation = job.run(recipe)
+    remarks = [*remarks_on(target, options, [profile], len(batch)), *filter(None, [reason])]
+    epsilon = recipe.epsilon if target.classes is None else None
+    summary = Summary(
+        len(batch), recipe.C, epsilon, evaluation, found, tuple(omissions), tuple(remarks)
+    )
+    return replace(model, summary=summary)
+
+
+def choose_schema(
+    features: Batch, reading: Reading, options: Options
+) -> tuple[Schema, list[Omission]]:
+    if isinstance(features, LibsvmData):
+        return libsvm_schema(features), []
+    return infer_schema(features, reading, options.keep, options.categorical)
+
+
+def remarks_on(
+    target: Target, options: Options, profiles: Sequence[Profile], n_rows: int
+) -> list[str]:
+    remarks = []
+    if options.task is None and (target.classes is None or target.classes.dtype.kind in "if"):
+        taken, other = ("values", "classify") if target.classes is None else ("classes", "regress")
+        if len(target.spellings) != 2:
+            remarks.append(
+                f"The target's numbers are taken for {taken}; --task {other} overrides that."
+            )
+    n_numbers = sum(int(profile.moments.count.sum()) for profile in profiles)
+    if n_gaps := n_rows * len(profiles[0].low) - n_numbers:
+        remarks.append(f"Filled {n_gaps:,} missing numbers with their column's mean.")
+    return remarks
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    schema: Schema
+    target: Target
+    cells: Cells
+    truths: Array  # class codes or values
+    options: Options
+    settings: Settings
+    progress: Progress
+    runner: Runner
+
+    def run(self, recipe: Recipe) -> tuple[TableModel, Recipe, Search | None, Evaluation | None]:
+        """The model comes before its score, which is what a time limit cuts first."""
+        everything, seed = np.arange(len(self.truths)), self.options.seed
+        if len(everything) < HOLD_OUT_FROM:
+            folds, tuned_on = make_folds(self.truths, seed), everything
+        else:
+            hands = deal(self.truths, max(5, len(everything) // HELD_OUT_ROWS), seed)
+            folds = [Fold(tuned_on := hands.nonzero()[0], (hands == 0).nonzero()[0])]
+        tuned, found = self._tune(tuned_on, recipe)
+        model, answers = self._fit(everything, tuned, "Fitting"), []
+        for fold in folds:
+            if self.settings.deadline.passed:
+                return model, tuned, found, None
+            # Each fold is tuned anew, or the choice of settings would have seen its held-out rows.
+            own = tuned if len(folds) == 1 else self._tune(fold.train, recipe)[0]
+            part = self._fit(fold.train, own, "Scoring")
+            rows = part.encoder.encode(self.cells.take(fold.test))
+            answers.append(part.answers(rows, self.settings.workers.count))
+        truths = self.truths[np.concatenate([fold.test for fold in folds])]
+        return (
+            model,
+            tuned,
+            found,
+            evaluate(self.target, truths, np.concatenate(answers), len(folds)),
+        )
+
+    def _prepare(self, index: Indices) -> tuple[Examples, Encoder, tuple[float, float]]:
+        """Learn the encoding, and the target's centre and scale, from these rows alone."""
+        cells = self.cells if len(index) == len(self.truths) else self.cells.take(index)
+        encoder = Encoder.learn([Profile.of(cells)], standardises=self.options.scale)
+        targets, centre, scale = self.truths[index], 0.0, 1.0
+        if self.target.classes is None:
+            mean, deviation = column_moments(Rows(targets[:, None]))
+            centre, scale = float(mean[0]), float(deviation[0]) or 1.0
+            targets = (targets - centre) / scale
+        examples = Examples(
+            encoder.encode(cells),
+            targets,
+            np.ones(len(index)),
+            self.target.classes,
+            self.options.class_weight,
+        )
+        return examples, encoder, (centre, scale)
+
+    def _fit(self, index: Indices, recipe: Recipe, title: str) -> TableModel:
+        examples, encoder, frame = self._prepare(index)
+        self.progress.begin(title)
+        predictor = train(examples, recipe, self.settings, self.progress)
+        return TableModel(self.schema, encoder, self.target, predictor, *frame)
+
+    def _tune(self, index: Indices, recipe: Recipe) -> tuple[Recipe, Search | None]:
+        options = self.options
+        if not options.tune or len(index) < 2:
+            return recipe, None
+        examples = self._prepare(index)[0]
+        is_balanced = options.class_weight == "balanced"
+        found = search(
+            Study(examples, recipe, partial(plain_scorer, examples, is_balanced=is_balanced)),
+            make_folds(examples.targets, options.seed),
+            replace(self.settings, deadline=self.settings.deadline.share(0.5)),
+            self.progress,
+            Cs=None if options.C is None else [options.C],
+            gammas=[options.gamma] if isinstance(options.gamma, int | float) else None,
+            runner=self.runner,
+        )
+        return recipe.at(found.best.C, found.best.gamma), found

@@ -1,0 +1,102 @@
+"""Telling numbers from dates from text, and features from identifiers."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from widemargin.files.dates import is_day_first, parse_dates
+from widemargin.files.libsvm_data import LibsvmData
+from widemargin.files.numbers import is_missing, parse_numbers
+from widemargin.files.reader import Reading
+from widemargin.files.table import Table
+from widemargin.tables.columns import NumberColumn, Schema, TextColumn, as_text, may_ignore_case
+
+SPARSE_BELOW = 0.2  # the share of a LIBSVM file's values that are not zero
+CELLS_SAMPLED = 2000  # to tell a column's kind
+FEW_ROWS = 10  # on fewer, any column may be all distinct or count upwards by chance
+MANY_ROWS = 100  # from here on, so may none
+DISTINCT_SHARE = 0.9  # of a text column's cells, above which it names rows rather than groups them
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|idx|index|key|no|nr|#)\.?$|^id[\W_]|^unnamed|번호)|[a-z]I[dD]$"
+)
+
+
+@dataclass(frozen=True)
+class Omission:
+    column: str
+    reason: str
+
+
+def libsvm_schema(data: LibsvmData) -> Schema:
+    indices = np.flatnonzero(np.bincount(data.X.indices))
+    return Schema(
+        indices=indices, is_sparse=bool(data.X.nnz < SPARSE_BELOW * len(data) * len(indices))
+    )
+
+
+def infer_schema(
+    table: Table, reading: Reading, keep: Collection[str], categorical: Collection[str]
+) -> tuple[Schema, list[Omission]]:
+    """`table` holds just the candidate features. Those in `keep` are never taken for IDs."""
+    columns, omissions = [], []
+    categorical = set(map(table.find_column, categorical))
+    keep = categorical | set(map(table.find_column, keep))
+    for name, cells in table.columns.items():
+        if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+            raise ValueError(f"Column {name!r} holds {cells.dtype}. Leave it out with --drop.")
+        if not len(present := cells.filter(~is_missing(cells))):
+            omissions.append(Omission(name, "it is empty"))
+            continue
+        column = _column(table, name, present, reading, is_text=name in categorical)
+        is_sole = len(table.columns) == 1
+        if name not in keep and not is_sole and _is_identifier(column, present, reading):
+            omissions.append(Omission(name, "it looks like an ID"))
+        else:
+            columns.append(column)
+    if not columns:
+        why = "".join(f" {o.column!r} is left out, as {o.reason}." for o in omissions[:3])
+        raise ValueError(f"The table has no column to learn from, besides the target.{why}")
+    numbers = tuple(column for column in columns if isinstance(column, NumberColumn))
+    texts = tuple(column for column in columns if isinstance(column, TextColumn))
+    return Schema(numbers, texts), omissions
+
+
+def is_mostly_numbers(present: pl.Series, reading: Reading) -> bool:
+    return 2 * parse_numbers(present, reading.decimal).null_count() <= len(present)
+
+
+def _column(
+    table: Table, name: str, present: pl.Series, reading: Reading, *, is_text: bool
+) -> NumberColumn | TextColumn:
+    """Whatever most cells are. Reading the column then refuses the others."""
+    if not is_text and present.dtype != pl.Categorical:
+        sample = present.gather_every(1 + len(present) // CELLS_SAMPLED)
+        if present.dtype.is_temporal():
+            return NumberColumn(name, is_date=True)
+        if is_mostly_numbers(sample, reading):
+            return NumberColumn(name)
+        may_be_dates = sample.str.contains(r"\d\D+\w+\D+\d|\d\W+\d").any()
+        if may_be_dates and any(
+            2 * parse_dates(sample, day_first=order).null_count() <= len(sample)
+            for order in (True, False)
+        ):
+            return NumberColumn(name, True, is_day_first(table, name, reading.day_first))
+    return TextColumn(name, may_ignore_case(as_text(present).unique()))
+
+
+def _is_identifier(column: NumberColumn | TextColumn, present: pl.Series, reading: Reading) -> bool:
+    count, is_named = len(present), bool(_ID_NAME.search(column.name))
+    if count < (2 if is_named else FEW_ROWS) or present.head(200).n_unique() < min(count, 200) / 2:
+        return False
+    if present.n_unique() <= DISTINCT_SHARE * count:
+        return False
+    if isinstance(column, TextColumn):
+        return True
+    values = parse_numbers(present, reading.decimal).to_numpy()
+    if column.is_date or (values % 1 > 0).any():
+        return False
+    is_counter = values[0] in (0, 1) and (np.diff(values) == 1).all()
+    return bool(is_named or is_counter or (count >= MANY_ROWS and np.ptp(values) == count - 1))

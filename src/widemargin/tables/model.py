@@ -1,0 +1,178 @@
+"""A model that takes raw tables: its columns, their encoding, and the machine behind them."""
+
+import math
+import os
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin.data.rows import Rows
+from widemargin.files.libsvm_data import MAX_INDEX
+from widemargin.files.model_file import write_model
+from widemargin.files.reader import Reading, read_whole
+from widemargin.models.predictor import Predictor
+from widemargin.models.soundness import check_predictor, require
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.threads import thread_count
+from widemargin.solvers.certificate import Status
+from widemargin.tables.audit import Audit
+from widemargin.tables.columns import NumberColumn, Schema
+from widemargin.tables.encoder import Encoder
+from widemargin.tables.summary import Summary
+from widemargin.tables.target import LIBSVM_TARGET, Target
+
+KIND = "table"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TableModel:
+    """What `fit_table` returns. `print` it for a summary.
+
+    Its methods take a data frame or a path, and match the columns by name. They warn of unseen
+    categories and of rows far outside the training range.
+
+    Attributes
+    ----------
+    summary : Summary
+        The held-out score is ``summary.evaluation.score``.
+    """
+
+    schema: Schema
+    encoder: Encoder
+    target: Target
+    predictor: Predictor
+    target_centre: float = 0.0
+    target_scale: float = 1.0
+    summary: Summary | None = None
+
+    @classmethod
+    def around(cls, predictor: Predictor, names: Array | None = None) -> "TableModel":
+        """For a model that was fitted on bare numbers."""
+        if names is None:
+            vectors = predictor.kernel_model.vectors if predictor.kernel_model else None
+            is_sparse = vectors is None or vectors.is_sparse
+            schema = Schema(indices=np.arange(1, predictor.n_columns + 1), is_sparse=is_sparse)
+        else:
+            schema = Schema(tuple(NumberColumn(str(name)) for name in names))
+        classes = predictor.classes
+        target = (
+            Target(LIBSVM_TARGET) if classes is None else Target.of_classes(LIBSVM_TARGET, classes)
+        )
+        return cls(schema, Encoder.identity(predictor.n_columns), target, predictor)
+
+    @property
+    def classes(self) -> Array | None:
+        """In the order of `predict_proba`'s columns. None for regression."""
+        return self.target.classes
+
+    def predict(self, data: Any) -> Array:
+        """Each row's class, or its value in the target's own units."""
+        answers = self.answers(self._rows(data)[0])
+        return answers if self.classes is None else self.classes[answers]
+
+    def predict_proba(self, data: Any) -> Floats:
+        """The probability of each class, if fitted with ``probability=True``."""
+        return self.predictor.probabilities(self._rows(data)[0], thread_count())
+
+    def signed_distance(self, data: Any) -> Floats:
+        """From the boundary, positive for the second of two classes.
+
+        With more, it is the distance to the nearest boundary of the predicted class.
+        """
+        return self.predictor.distances(self._rows(data)[0], thread_count())
+
+    def transform(self, data: Any) -> Any:
+        """The encoded rows, as the machine sees them: an array, or CSR if they are mostly zeros."""
+        return self._rows(data)[0].matrix
+
+    def score(self, data: Any) -> float:
+        """Accuracy or R², on data that has the target column."""
+        audit = self._rows(data, is_scored=True)[1]
+        if audit.score is None:
+            raise ValueError(f"The data has no labels to score by in column {self.target.name!r}.")
+        return audit.score
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file, atomically. `widemargin.load` reads it."""
+        write_model(path, KIND, self)
+
+    def answers(self, rows: Rows, threads: int | None = None) -> Array:
+        """For encoded rows, the class codes or the values."""
+        answers = self.predictor.predict(rows, thread_count(threads))
+        if self.classes is not None or self.predictor.finds_outliers:
+            return answers
+        return answers * self.target_scale + self.target_centre
+
+    def check(self) -> None:
+        """Refuse parts that do not fit together, as only a tampered file can have."""
+        check_predictor(self.predictor)
+        encoder, schema, classes = self.encoder, self.schema, self.predictor.classes
+        arrays = encoder.mean, encoder.centre, encoder.scale, encoder.least, encoder.most
+        require(schema.indices is None or (schema.indices.ndim == 1 and schema.indices.size))
+        require(schema.indices is None or 0 <= schema.indices[0] <= schema.indices[-1] <= MAX_INDEX)
+        require(schema.indices is None or (np.diff(schema.indices) > 0).all())
+        require(all(array.shape == (len(schema.number_names),) for array in arrays))
+        require(len(encoder.categories) == len(schema.texts))
+        require(encoder.width == self.predictor.n_columns)
+        require(np.array_equal(self.classes, classes))  # type: ignore[arg-type]
+        require(len(self.target.spellings) == (0 if classes is None else len(classes)))
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def __repr__(self) -> str:
+        return f"<TableModel: {next(self._lines())}>"
+
+    def _rows(self, data: Any, *, is_scored: bool = False) -> tuple[Rows, Audit]:
+        audit = Audit(self.schema, self.encoder, self.target, Reading())
+        batch = read_whole(data, Reading(), self.schema.names)
+        rows = audit.encode(batch)
+        if is_scored:
+            audit.compare(batch, self.answers(rows))
+        for notice in audit.notices:
+            warnings.warn(notice, stacklevel=3)
+        return rows, audit
+
+    def _lines(self) -> Iterator[str]:
+        predictor, summary, spellings = self.predictor, self.summary, self.target.spellings
+        if self.classes is not None:
+            shown = ", ".join(map(repr, spellings[:6])) + ", …" * (len(spellings) > 6)
+            yield f"Classification of {self.target.name!r} into {len(spellings)} classes: {shown}."
+        else:
+            yield (
+                "Outlier detection."
+                if predictor.finds_outliers
+                else f"Regression of {self.target.name!r}."
+            )
+        rows = f"{summary.n_rows:,} rows; " if summary else ""
+        yield (
+            f"{rows}{len(self.encoder.mean):,} number and {len(self.schema.texts):,} text columns "
+            f"make {self.encoder.width:,} features."
+        )
+        settings = ", ".join(f"{name} = {value:.4g}" for name, value in self.settings.items())
+        parts = [f"Kernel {predictor.kernel_name}" + f" with {settings}" * bool(settings)]
+        if summary and math.isinf(summary.C):
+            parts.append(f"hard margin {1 / predictor.model.norms.max():.6g}")
+        if predictor.kernel_model:
+            parts.append(f"{len(predictor.kernel_model.support.rows):,} support rows")
+        if certificate := predictor.certificate:
+            parts.append(f"{certificate.status.replace('_', ' ')}, with gap {certificate.gap:.2g}")
+        yield "; ".join(parts) + "."
+        if certificate and certificate.status != Status.OPTIMAL:
+            yield certificate.shortfall
+        if summary:
+            yield from summary.lines()
+
+    @property
+    def settings(self) -> dict[str, float]:
+        """C, epsilon and the kernel's parameters, as far as they apply and are known."""
+        settings = {}
+        if self.summary and math.isfinite(self.summary.C):
+            settings["C"] = self.summary.C
+        settings |= self.predictor.kernel_parameters
+        if self.summary and self.summary.epsilon is not None:
+            settings["epsilon"] = self.summary.epsilon
+        return settings

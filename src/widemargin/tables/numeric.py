@@ -1,0 +1,66 @@
+"""A file as labelled rows of numbers, just as they stand: nothing filled, encoded or left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from widemargin.data.convert import as_rows
+from widemargin.data.rows import Rows
+from widemargin.files.libsvm_data import LibsvmData
+from widemargin.files.numbers import decimal_mark
+from widemargin.files.reader import Batch, Reading, read_whole
+from widemargin.runtime.arrays import Array, Indices
+from widemargin.tables.columns import NumberColumn
+from widemargin.tables.target import LIBSVM_TARGET, choose_target, labelled, tally
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    rows: Rows
+    labels: Array
+    lines: Indices  # where each row is in the file
+    target: str | None  # the labels' column, in a table
+
+
+def split_target(
+    batch: Batch, target: str | None, drop: Sequence[str], reading: Reading
+) -> tuple[Batch, str, Reading]:
+    """The features, the target's name, and the reading with the file's decimal mark settled."""
+    if isinstance(batch, LibsvmData):
+        if target or drop:
+            raise ValueError(
+                "A LIBSVM file has no named columns: --target and --drop do not apply."
+            )
+        return batch, LIBSVM_TARGET, reading
+    table = batch.without(drop)
+    if not len(table):
+        raise ValueError("The table has no rows.")
+    if len(table.columns) < 2:
+        raise ValueError(
+            "The table needs a target and at least one more column, "
+            "separated by commas, semicolons, tabs, bars or spaces."
+        )
+    name = list(table.columns)[-1] if target is None else table.find_column(target)
+    decimal = reading.decimal or decimal_mark(table, table.columns)
+    return table.without([name]), name, replace(reading, decimal=decimal)
+
+
+def read_dataset(path: Any, target: str | None, drop: Sequence[str], reading: Reading) -> Dataset:
+    """Read a table, whose target is by default its last column, or a LIBSVM file."""
+    batch = read_whole(path, reading)
+    features, name, reading = split_target(batch, target, drop, reading)
+    if isinstance(features, LibsvmData):
+        first, width = features.first_index, features.X.shape[1]
+        rows = Rows(as_rows(features.X[:, first:]).matrix, range(first, width))
+    else:
+        advice = " Mend it, leave the column out with --drop, or name it with --target."
+        columns = [
+            NumberColumn(c).read_complete(features, reading, advice) for c in features.columns
+        ]
+        rows = Rows(np.column_stack(columns), tuple(features.columns))
+    chosen = choose_target(name, tally(labelled(batch).columns[name]), reading, "classify")
+    assert chosen.classes is not None
+    labels = chosen.classes[chosen.read(batch, reading)]
+    return Dataset(rows, labels, batch.lines, None if isinstance(batch, LibsvmData) else name)

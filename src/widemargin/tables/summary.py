@@ -1,0 +1,71 @@
+"""What a table model remembers of its fit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.tables.inference import Omission
+from widemargin.tuning.search import Search
+
+OMISSIONS_SHOWN = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """How a model did on rows that played no part in its encoding, tuning or fit.
+
+    Attributes
+    ----------
+    metric : {"accuracy", "R²"}
+    score : float
+    baseline : float
+        The score of always predicting the commonest class, or the mean.
+    method : str
+    confusion : ndarray of shape (n_classes, n_classes) or None
+        Rows are true classes, and columns predicted ones.
+    errors : ndarray of shape (2,) or None
+        The root mean square and the mean absolute error of a regression.
+    """
+
+    metric: str
+    score: float
+    baseline: float
+    method: str
+    confusion: Indices | None = None
+    errors: Floats | None = None
+
+    def __str__(self) -> str:
+        if self.errors is not None:
+            rms, mean = self.errors
+            return (
+                f"R² {self.score:.4f} {self.method} (RMS error {rms:.4g}, mean error {mean:.4g})."
+            )
+        return (
+            f"Accuracy {self.score:.2%} {self.method} "
+            f"(always guessing the commonest class: {self.baseline:.2%})."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """The facts of a fit. C, gamma and epsilon apply to the standardised data."""
+
+    n_rows: int
+    C: float  # infinite for a hard margin
+    epsilon: float | None
+    evaluation: Evaluation | None
+    search: Search | None
+    omissions: tuple[Omission, ...]
+    remarks: tuple[str, ...]  # the choices made for the user
+
+    def lines(self) -> Iterator[str]:
+        yield from self.remarks
+        for omission in self.omissions[:OMISSIONS_SHOWN]:
+            yield f"Left out column {omission.column!r}: {omission.reason}."
+        if len(self.omissions) > OMISSIONS_SHOWN:
+            yield f"Left out {len(self.omissions) - OMISSIONS_SHOWN} more columns."
+        if self.search:
+            yield f"Tuned over {len(self.search.tried)} settings."
+            yield from self.search.cautions
+        if self.evaluation:
+            yield str(self.evaluation)

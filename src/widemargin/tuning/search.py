@@ -1,0 +1,229 @@
+"""Which settings to try, on how many rows.
+
+A grid that the user gives is searched whole. An axis left open is a ladder whose middle comes from
+the data, and which grows while the best setting is at its end. On large data the whole ladder is
+climbed only on a sample, and each larger sample keeps the best few settings of the last.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.data.moments import column_moments
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.progress import Progress
+from widemargin.solvers.settings import Settings
+from widemargin.training.folds import Fold
+from widemargin.training.parallel import solve_each
+from widemargin.tuning.trials import Marks, Study, Trial
+
+RATIO = 4.0  # between neighbours on a ladder
+C_STEPS, LINEAR_C_STEPS, GAMMA_STEPS = range(-1, 4), range(-2, 5), range(-2, 3)
+FURTHEST_STEP = 8
+WORTH_WIDENING = 0.1  # the edge's lead over the next step in, in standard errors
+FIRST_ROWS, LINEAR_FIRST_ROWS = 2000, 30_000  # in the first sample, at least
+LEAST_EACH = 25  # rows of a class in any sample, if it has them
+GROWTH = 3  # of the rows from one sample to the next
+FINALISTS = 2  # settings that reach all the rows; each earlier sample has twice as many
+
+Runner = Callable[[Study, Sequence[Trial], Settings, Progress], list[Marks]]
+
+
+class Setting(NamedTuple):
+    C: float
+    gamma: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Tried:
+    """A setting's scores, on the most rows that it was tried on."""
+
+    C: float
+    gamma: float | None
+    scores: Floats  # for each fold
+    n_rows: int
+    is_optimal: bool
+
+    @property
+    def mean(self) -> float:
+        return float(self.scores.mean())
+
+    @property
+    def merit(self) -> tuple[int, float]:
+        return self.n_rows, -np.inf if np.isnan(self.mean) else self.mean
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    tried: list[Tried]  # by C, then by gamma
+    edges: list[str]  # the parameters whose best value may lie beyond those tried
+
+    @property
+    def best(self) -> Tried:
+        """On a tie the smaller C wins, and then the smaller gamma."""
+        return max(self.tried, key=lambda tried: tried.merit)
+
+    @property
+    def cautions(self) -> list[str]:
+        cautions = [
+            f"The best {name}, {getattr(self.best, name):.3g}, is at the edge of the values tried, "
+            "so a better one may lie beyond."
+            for name in self.edges
+        ]
+        if short := sum(not tried.is_optimal for tried in self.tried):
+            cautions.append(
+                f"The solves of {short} settings stopped short, so their scores are rough."
+            )
+        return cautions
+
+
+def run_on_threads(
+    study: Study, trials: Sequence[Trial], settings: Settings, progress: Progress
+) -> list[Marks]:
+    if len(trials) >= settings.workers.count:
+        return _run_each(study, trials, settings, progress)
+    return fold_by_fold(trials, lambda parts: _run_each(study, parts, settings, progress))
+
+
+def fold_by_fold(trials: Sequence[Trial], run: Callable[[list[Trial]], list[Marks]]) -> list[Marks]:
+    """Run each fold as a job of its own, which shares less but spreads further."""
+    marks = iter(run([t._replace(folds=[fold]) for t in trials for fold in t.folds]))
+    groups = ([next(marks) for _ in trial.folds] for trial in trials)
+    return [Marks(*map(np.hstack, zip(*group, strict=True))) for group in groups]
+
+
+def _run_each(
+    study: Study, trials: Sequence[Trial], settings: Settings, progress: Progress
+) -> list[Marks]:
+    def run(place: int, settings: Settings) -> Marks:
+        return study.run(trials[place], settings)
+
+    # A larger gamma makes more support rows, and so takes longer.
+    return solve_each(run, [t.gamma or 0.0 for t in trials], settings, progress, len(trials))
+
+
+def search(
+    study: Study,
+    folds: Sequence[Fold],
+    settings: Settings,
+    progress: Progress,
+    Cs: Sequence[float] | None = None,
+    gammas: Sequence[float] | None = None,
+    runner: Runner = run_on_threads,
+) -> Search:
+    axes, count = _axes(study, Cs, gammas), len(study.examples.targets)
+    first_rows = LINEAR_FIRST_ROWS if study.recipe.is_primal else FIRST_ROWS
+    sizes = _sample_sizes(count, first_rows) if any(axis.unit for axis in axes) else [count]
+    turns, results = _turns(study), dict[Setting, Tried]()
+
+    def attempt(wanted: Iterable[Setting], size: int) -> list[Tried]:
+        """Score those settings that are new at this size. Return all of that size, best first."""
+        paths = defaultdict(list)
+        for setting in sorted(set(wanted), key=lambda setting: setting.C):
+            if setting not in results or results[setting].n_rows < size:
+                paths[setting.gamma].append(setting.C)
+        thinned = [fold._replace(train=fold.train[turns[fold.train] < size]) for fold in folds]
+        trials = [Trial(gamma, np.array(path), thinned) for gamma, path in paths.items()]
+        progress.begin(f"Tuning on {size:,} rows")
+        for trial, marks in zip(trials, runner(study, trials, settings, progress), strict=True):
+            for C, scores, is_optimal in zip(trial.Cs.tolist(), *marks, strict=True):
+                results[Setting(C, trial.gamma)] = Tried(
+                    C, trial.gamma, scores, size, bool(is_optimal.all())
+                )
+        level = [results[key] for key in sorted(results) if results[key].n_rows == size]
+        return sorted(level, key=lambda tried: tried.merit, reverse=True)
+
+    wanted = [Setting(C, gamma) for C in axes[0].values for gamma in axes[1].values]
+    edges: list[str] = []
+    for stage, size in enumerate(sizes):
+        ranked = attempt(wanted, size)
+        # More rows move the optimum, so the search goes on climbing, short of the dearest stage.
+        while stage == 0 or size < count:
+            beyond, edges = _next_steps(axes, ranked)
+            if not beyond or settings.deadline.passed:
+                break
+            ranked = attempt(beyond, size)
+        if settings.deadline.passed:
+            break
+        keep = FINALISTS << max(0, len(sizes) - stage - 2)
+        wanted = [Setting(tried.C, tried.gamma) for tried in ranked[:keep]]
+    return Search([results[key] for key in sorted(results)], edges)
+
+
+class _Axis(NamedTuple):
+    values: list[Any]
+    unit: float | None = None  # the middle of its ladder, if it may grow
+
+    @classmethod
+    def ladder(cls, unit: float, steps: range) -> "_Axis":
+        return cls([unit * RATIO**step for step in steps], unit)
+
+    def beside(self, value: float, direction: int) -> float | None:
+        """The next value up or down, if there may be one."""
+        if self.unit is None:
+            place = self.values.index(value) + direction
+            return self.values[place] if 0 <= place < len(self.values) else None
+        step = round(np.log(value / self.unit) / np.log(RATIO)) + direction
+        return self.unit * RATIO**step if abs(step) <= FURTHEST_STEP else None
+
+
+def _axes(
+    study: Study, Cs: Sequence[float] | None, gammas: Sequence[float] | None
+) -> tuple[_Axis, _Axis]:
+    examples, kernel = study.examples, study.recipe.kernel.kernel
+    variance = float(np.sum(column_moments(examples.rows, examples.weights)[1] ** 2)) or 1.0
+    # Coefficients are of the size of the target, over the size of the kernel's values.
+    unit = 1.0 if examples.classes is not None else float(np.std(examples.targets)) or 1.0
+    if Cs is not None:
+        C_axis = _Axis(sorted(set(map(float, Cs))))
+    elif kernel == "linear":
+        C_axis = _Axis.ladder(unit / variance, LINEAR_C_STEPS)
+    else:
+        C_axis = _Axis.ladder(unit, C_STEPS)
+    if kernel in ("linear", "precomputed"):
+        return C_axis, _Axis([None])
+    if gammas is not None:
+        return C_axis, _Axis(sorted(set(map(float, gammas))))
+    return C_axis, _Axis.ladder(1 / variance, GAMMA_STEPS)
+
+
+def _next_steps(axes: Sequence[_Axis], ranked: list[Tried]) -> tuple[list[Setting], list[str]]:
+    """The best setting's untried neighbours where the score still rises, and any closed edges."""
+    best, means = ranked[0], {Setting(tried.C, tried.gamma): tried.mean for tried in ranked}
+    here, error = Setting(best.C, best.gamma), best.scores.std() / len(best.scores) ** 0.5
+    beyond, edges = [], []
+    for name, axis in zip(Setting._fields, axes, strict=True):
+        for direction in (-1, 1) if len(axis.values) > 2 else ():
+            values: list[Any] = [
+                axis.beside(getattr(here, name), way) for way in (direction, -direction)
+            ]
+            ahead, behind = (here._replace(**{name: value}) for value in values)
+            if ahead in means or best.mean - means.get(behind, -np.inf) <= WORTH_WIDENING * error:
+                continue
+            if values[0] is None:
+                edges.append(name)
+            else:
+                beyond.append(ahead)
+    return beyond, edges
+
+
+def _sample_sizes(count: int, first_rows: int) -> list[int]:
+    sizes = [count]
+    while sizes[0] >= 2 * first_rows:
+        sizes.insert(0, max(first_rows, sizes[0] // GROWTH))
+    return sizes
+
+
+def _turns(study: Study) -> Indices:
+    """The sample size from which each row takes part. Each class has its share, and a few rows."""
+    examples, rng = study.examples, np.random.default_rng(0)
+    turns = rng.permutation(len(examples.targets))
+    if examples.classes is not None:
+        order = np.lexsort((turns, examples.targets))
+        counts = np.bincount(examples.targets)
+        places = np.arange(len(turns)) - (counts.cumsum() - counts).repeat(counts)
+        turns[order] = places * len(turns) // counts.repeat(counts) * (places >= LEAST_EACH)
+    return turns
