@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +13,8 @@ from scipy import sparse
 from widemargin.data.storage import Csr, Storage
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.blas import single_threaded_blas
+
+Names: TypeAlias = Sequence[str | int] | None  # of the columns
 
 # Entries in one block of a pass: long enough to repay a thread, short enough to answer Ctrl-C.
 BLOCK_ENTRIES = 1 << 21
@@ -25,7 +27,7 @@ class Rows:
     """A matrix with one sample to a row: a NumPy array or canonical CSR, never modified."""
 
     matrix: Any
-    names: Sequence[str | int] | None = None
+    names: Names = None
 
     def __len__(self) -> int:
         return int(self.matrix.shape[0])

@@ -46,10 +46,10 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
         calibration = getattr(self, "_calibration", None)
         scores = self._scores(X, signs_only=not (calibration or self.break_ties))
         if calibration:
-            merits = calibration.probabilities(scores)
+            codes = calibration.probabilities(scores).argmax(axis=1)
         else:
-            merits = class_scores(scores, len(self.classes_), break_ties=self.break_ties)
-        return np.asarray(self.classes_[merits.argmax(axis=1)])
+            codes = self._model.winners(scores, break_ties=self.break_ties)
+        return np.asarray(self.classes_[codes])
 
     def decision_function(self, X: Any) -> Floats:
         """With two classes, a score that is positive for the second.

@@ -115,7 +115,7 @@ def _parse(header: dict[str, list[str]], lines: list[str], n_columns: int) -> Pr
     coefficients, X = _support_vectors(lines, size - 1, len(header) + 1, n_columns)
     n_pairs, counts = size * (size - 1) // 2, np.array([total])
     intercepts, classes, calibration = -numbers("rho", n_pairs), None, None
-    order = np.arange(total)
+    order, precedence = np.arange(total), None
     if svm_type.endswith("svc"):
         labels, counts = numbers("label", size, int), numbers("nr_sv", size, int)
         if len(set(labels)) < size or counts.min() < 0 or sum(counts.tolist()) != total:
@@ -126,11 +126,12 @@ def _parse(header: dict[str, list[str]], lines: list[str], n_columns: int) -> Pr
             counts[labels.argsort()],
             signs * intercepts[pairs],
         )
+        precedence = classes.searchsorted(labels)
         if "probA" in header:
             slopes, offsets = (-numbers(key, n_pairs)[pairs] for key in ("probA", "probB"))
             calibration = Calibration(slopes, signs * offsets, size)
     support = PairwiseSupport(np.arange(total), counts, coefficients)
-    model = _model(kernel, support, intercepts, Rows(X[order]))
+    model = replace(_model(kernel, support, intercepts, Rows(X[order])), precedence=precedence)
     return Predictor(
         X.shape[1], classes, None, calibration, model, finds_outliers=svm_type == "one_class"
     )

@@ -25,10 +25,12 @@ def sheet_text(data: bytes, sheet: str | None) -> str:
         if not names:
             shown = ", ".join(map(repr, book.sheet_names))
             raise ValueError(f"There is no sheet {sheet!r}. The sheets are {shown}.")
-        sheets = [found for found in map(book.get_sheet_by_name, names) if found.height]
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"The file is not a readable workbook: {error}.") from error
-    tables = [found for found in sheets if found.width > 1 and found.height > 1] or sheets[:1]
+    tables = [found for found in sheets if found.width > 1 and found.height > 1] or [
+        found for found in sheets if found.height
+    ][:1]
     if len(tables) > 1:
         shown = ", ".join(repr(found.name) for found in tables)
         raise ValueError(f"Several sheets hold a table: {shown}. Choose one with --sheet.")

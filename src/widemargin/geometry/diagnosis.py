@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin.data.convert import as_rows
 from widemargin.data.moments import column_moments
-from widemargin.data.rows import Rows
+from widemargin.data.rows import Names
 from widemargin.runtime.arrays import Array, Floats
 
 # A leading group of columns dominates if it holds this share of the squared distances, and each
@@ -87,14 +87,14 @@ def diagnose_scale(X: Any) -> ScaleDiagnosis:
     ((0,), (1,))
     """
     rows = as_rows(X)
-    return _diagnose(rows, column_moments(rows)[1])
+    return _diagnose(rows.names, column_moments(rows)[1])
 
 
-def _diagnose(rows: Rows, deviations: Floats) -> ScaleDiagnosis:
+def _diagnose(names: Names, deviations: Floats) -> ScaleDiagnosis:
     varies = deviations > 0
     relative = (deviations / (deviations.max() or 1.0)) ** 2
     shares = relative / (relative.sum() or 1.0)
-    columns = rows.names or range(rows.n_columns)
+    columns = names or range(len(deviations))
 
     def named(places: Array) -> tuple[str | int, ...]:
         return tuple(columns[place] for place in places.tolist())
@@ -108,12 +108,12 @@ def _diagnose(rows: Rows, deviations: Floats) -> ScaleDiagnosis:
     )
 
 
-def swamping_columns(rows: Rows, deviations: Floats) -> str | None:
+def swamping_columns(names: Names, deviations: Floats) -> str | None:
     """A warning's text, if a few columns all but decide the distances."""
     ordered = np.sort(deviations)
     if not ordered[-1] > DOMINANT_RATIO**0.5 * ordered[0]:
         return None
-    diagnosis = _diagnose(rows, deviations)
+    diagnosis = _diagnose(names, deviations)
     if not 0 < len(diagnosis.dominant) <= NAMES_SHOWN:
         return None
     return f"{diagnosis.findings[0]} The other columns hardly count. Consider standardising X."

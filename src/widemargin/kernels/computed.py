@@ -200,6 +200,9 @@ class ComputedGram(Gram):
             lengths = squares ** (power / 2)
             return np.asarray(power * lengths * np.sqrt(np.mean(lengths**2)))
 
+    def magnitude(self, index: Indices) -> float:
+        return 1.0 if self.embedding.kernel.kind in (RBF, SIGMOID) else super().magnitude(index)
+
     def suits_single_precision(self, index: Indices) -> bool:
         if self.embedding.kernel.kind == RBF:
             n_far = np.count_nonzero(self._halves[index] > FAR[np.float32])

@@ -85,6 +85,10 @@ class Gram(ABC):
     @abstractmethod
     def suits_single_precision(self, index: Indices) -> bool: ...
 
+    def magnitude(self, index: Indices) -> float:
+        """About the largest kernel value among these rows."""
+        return float(self.sensitivities(index).max())
+
     def first_copies(self) -> Indices | None:
         """For each row, the one that stands for all rows equal to it, if that can be known."""
         return None

@@ -20,11 +20,6 @@ class KernelRows(NamedTuple):
     halves: Array
 
     @classmethod
-    def whole(cls, K: Array) -> "KernelRows":
-        slots = np.arange(len(K) + 1)
-        return cls(K, slots, K.diagonal().copy(), Kernel(LINEAR), K[:0], K[0, :0])
-
-    @classmethod
     def lazy(cls, kernel: Kernel, rows: Array, halves: Array) -> "KernelRows":
         count = len(rows)
         store = np.empty((min(count, STORE_VALUES // count), count), rows.dtype)
@@ -38,6 +33,15 @@ class KernelRows(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return not len(self.halves)
+
+
+@jit
+def at_hand(K: Array) -> KernelRows:
+    diagonal = np.empty(len(K), K.dtype)
+    for row in range(len(K)):
+        diagonal[row] = K[row, row]
+    kernel = Kernel(LINEAR, 1.0, 3, 0.0)
+    return KernelRows(K, np.arange(len(K) + 1), diagonal, kernel, K[:0], diagonal[:0])
 
 
 @jit

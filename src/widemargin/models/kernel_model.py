@@ -12,7 +12,7 @@ from widemargin.kernels.computed import FAR, ComputedPanel
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import RBF
 from widemargin.kernels.gram import Precision
-from widemargin.models.pairs import PairwiseSupport, combine, pair_table
+from widemargin.models.pairs import PairwiseSupport, class_scores, combine, pair_table
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.threads import Workers
@@ -36,6 +36,7 @@ class KernelModel:
     vectors: Rows | None = None
     embedding: Embedding | None = None
     planes: Floats | None = None
+    precedence: Indices | None = None  # the classes as tied votes favour them, if not in order
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -62,6 +63,13 @@ class KernelModel:
         return self._combine(
             [self.support.coefficients[:, part] @ K[:, part].T for part in self.support.groups]
         )
+
+    def winners(self, scores: Floats, *, break_ties: bool) -> Indices:
+        """For each row, the class that wins the most pairs."""
+        votes = class_scores(scores, len(self.support.counts), break_ties=break_ties)
+        if self.precedence is None:
+            return votes.argmax(axis=1)  # type: ignore[no-any-return]
+        return self.precedence[votes[:, self.precedence].argmax(axis=1)]  # type: ignore[no-any-return]
 
     def measure_norms(self) -> Floats:
         """‖w‖ for each score, as the root of Σ coefficientᵢ·(w·supportᵢ)."""

@@ -9,7 +9,7 @@ from widemargin.data.rows import Rows
 from widemargin.kernels.formulas import NAMES
 from widemargin.models.kernel_model import KernelModel
 from widemargin.models.linear_model import LinearModel, highest
-from widemargin.models.pairs import class_scores, leads
+from widemargin.models.pairs import leads
 from widemargin.models.probability import Calibration
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.solvers.certificate import Certificate
@@ -82,13 +82,12 @@ class Predictor:
         return self._in_blocks(rows, measure)
 
     def _winners(self, rows: Rows, threads: int) -> Indices:
-        assert self.classes is not None
         if self.calibration:
             return highest(self.probabilities(rows, threads))
         if isinstance(self.model, LinearModel):
             return highest(self.model.values(rows))
         scores = self.model.scores(rows, threads, signs_only=not self.break_ties)
-        return highest(class_scores(scores, len(self.classes), break_ties=self.break_ties))
+        return self.model.winners(scores, break_ties=self.break_ties)
 
     def _in_blocks(self, rows: Rows, job: Callable[[Rows], Array]) -> Array:
         length = max(64, SCORES_AT_ONCE // len(self.model.norms))

@@ -36,6 +36,7 @@ def _check_kernel_model(model: KernelModel, width: int, n_classes: int, n_scores
     require(support.rows.ndim == 1 and support.counts.shape == (n_classes,))
     require((support.counts >= 0).all() and sum(support.counts.tolist()) == count)
     require(support.coefficients.shape == (max(1, n_classes - 1), count))
+    require(model.precedence is None or sorted(model.precedence.tolist()) == [*range(n_classes)])
     if model.vectors is None:  # precomputed
         require(model.planes is None and model.embedding is None)
         require(((support.rows >= 0) & (support.rows < width)).all())

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.data.moments import column_moments
+from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Rows
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch, Reading, read_whole
+from widemargin.geometry.diagnosis import swamping_columns
 from widemargin.runtime.arrays import Array, Indices
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.deadline import Deadline
@@ -106,7 +107,7 @@ def fit_batch(
     job = _Job(schema, target, cells, truths, options, settings, progress, runner)
     with single_threaded_blas(), settings.workers, progress:
         model, recipe, found, evaluation = job.run(recipe)
-    remarks = [*remarks_on(target, options, [profile], len(batch)), *filter(None, [reason])]
+    remarks = [*remarks_on(target, options, schema, [profile], len(batch)), *filter(None, [reason])]
     epsilon = recipe.epsilon if target.classes is None else None
     summary = Summary(
         len(batch), recipe.C, epsilon, evaluation, found, tuple(omissions), tuple(remarks)
@@ -123,7 +124,7 @@ def choose_schema(
 
 
 def remarks_on(
-    target: Target, options: Options, profiles: Sequence[Profile], n_rows: int
+    target: Target, options: Options, schema: Schema, profiles: Sequence[Profile], n_rows: int
 ) -> list[str]:
     remarks = []
     if options.task is None and (target.classes is None or target.classes.dtype.kind in "if"):
@@ -135,6 +136,9 @@ def remarks_on(
     n_numbers = sum(int(profile.moments.count.sum()) for profile in profiles)
     if n_gaps := n_rows * len(profiles[0].low) - n_numbers:
         remarks.append(f"Filled {n_gaps:,} missing numbers with their column's mean.")
+    if not options.scale and len(profiles[0].low):
+        deviations = Moments.pooled([profile.moments for profile in profiles]).deviation
+        remarks += filter(None, [swamping_columns(schema.number_names, deviations)])
     return remarks
 
 

@@ -94,7 +94,7 @@ def _train_primal(
 def _train_dual(
     examples: Examples, recipe: Recipe, settings: Settings, progress: Progress
 ) -> Predictor:
-    space = Space(examples.rows, recipe.kernel, examples.weights, settings.cache_bytes)
+    space = Space(examples.rows, recipe.kernel, examples.weights, settings.cache_bytes, warns=False)
     calibration = None
     if examples.classes is None:
         fitter = partial(fit_epsilon_svr, C=recipe.C, epsilon=recipe.epsilon)

@@ -74,7 +74,7 @@ class Space:
         """The means and deviations. The first call refuses NaN, and warns of a swamping column."""
         if self._moments is None:
             self._moments = column_moments(self.X, self.weights)
-            if self._warns and (swamping := swamping_columns(self.X, self._moments[1])):
+            if self._warns and (swamping := swamping_columns(self.X.names, self._moments[1])):
                 warnings.warn(swamping, ScaleWarning, stacklevel=2)
         return self._moments
 

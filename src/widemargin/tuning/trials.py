@@ -14,7 +14,7 @@ from widemargin.runtime.progress import Progress
 from widemargin.runtime.threads import Workers
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual import problem as duals
-from widemargin.solvers.dual.path import Path, solve_paths
+from widemargin.solvers.dual.path import Path, path_precision, solve_paths
 from widemargin.solvers.settings import Settings
 from widemargin.training.examples import Examples
 from widemargin.training.folds import Fold
@@ -97,6 +97,7 @@ def _dual_folds(study: Study, trial: Trial, settings: Settings) -> Iterator[_Res
             ]
         else:
             index = used[(targets[used] == pair[0]) | (targets[used] == pair[1])]
+            index = index if len(index) else used[:1]  # neither class has weight: nothing can move
             signs = (targets[index] == pair[0]) * 2.0 - 1
             problems = [duals.c_classification(index, signs, cost) for cost in costs[:, index]]
         return [_trimmed(index, path) for path in solve_paths(problems, gram, trial.Cs, settings)]
@@ -132,9 +133,9 @@ def _held_out(
         support = PairwiseSupport.single(*pairs[0])
     intercepts = np.array([path.intercepts for _, path in paths]).T
     is_optimal = np.all([path.is_optimal for _, path in paths], axis=0)
-    precision = (
-        np.float32 if gram.suits_single_precision(np.append(support.rows, test)) else np.float64
-    )
+    involved, largest = np.append(support.rows, test), np.abs(support.coefficients).max(initial=0)
+    is_plain = gram.suits_single_precision(involved)
+    precision = path_precision(gram, involved, largest) if is_plain else np.float64
     sources = [
         (gram.panel(support.rows[part], precision), support.coefficients[..., part])
         for part in support.groups

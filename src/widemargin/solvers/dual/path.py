@@ -10,19 +10,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.kernels.gram import Gram
-from widemargin.kernels.on_demand import KernelRows
-from widemargin.runtime.arrays import Array, Floats
-from widemargin.runtime.jit import jit, jit_vectorised
+from widemargin.kernels.gram import Gram, Precision
+from widemargin.kernels.on_demand import at_hand
+from widemargin.kernels.window import add_rows
+from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.jit import jit
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.problem import DualProblem, Variables
-from widemargin.solvers.dual.selection import Iterate, survey
-from widemargin.solvers.dual.smo import MAX_BLOCK, Block, smo
+from widemargin.solvers.dual.selection import Iterate, choose_block, survey
+from widemargin.solvers.dual.smo import Block, smo
 from widemargin.solvers.dual.solution import summarise
 from widemargin.solvers.dual.solve import solve_dual
 from widemargin.solvers.settings import Settings
 
-PATIENCE = 30  # SMO iterations for each variable, after which the general solver takes over
+PATIENCE = 60  # SMO iterations for each variable, after which the general solver takes over
+# With the kernel at hand large blocks are cheap, and each is solved nearly to the end.
+MAX_KEPT, N_NEW, BLOCK_REDUCTION = 1000, 600, 1e-4
+SINGLE_LIMIT = 2048  # on C times the kernel's values; beyond it their rounding shows in the scores
+BLOCK_VALUES = 1 << 20
 
 
 class Path(NamedTuple):
@@ -37,11 +42,9 @@ def solve_paths(
     problems: Sequence[DualProblem], gram: Gram, Cs: Floats, settings: Settings
 ) -> Iterator[Path]:
     """The problems are stated for C = 1, and differ only in their bounds."""
-    rows, size, K = problems[0].rows, len(problems[0].variables.linear), None
-    if size <= MAX_BLOCK:
-        precision = np.float32 if gram.suits_single_precision(rows) else np.float64
-        panel = gram.panel(np.resize(rows, size), precision)
-        K = KernelRows.whole(panel.matrix(panel))
+    rows, size = problems[0].rows, len(problems[0].variables.linear)
+    largest = Cs[-1] * max(float((p.variables.upper - p.variables.lower).max()) for p in problems)
+    K = _stored(gram, rows, path_precision(gram, rows, largest), settings)
     for problem in problems:
         betas, levels = np.zeros((len(Cs), size)), np.zeros(len(Cs))
         is_optimal, place = np.ones(len(Cs), bool), 0
@@ -56,7 +59,27 @@ def solve_paths(
                 found = _solve_at(problem, Cs[place], gram, settings, betas[place])
                 levels[place], is_optimal[place] = found
                 place += 1
-        yield Path(problem.coefficients(betas.T).T, -levels, is_optimal)
+        yield Path(
+            problem.coefficients(betas.T).T, -np.nan_to_num(levels, posinf=0, neginf=0), is_optimal
+        )
+
+
+def path_precision(gram: Gram, rows: Indices, largest_coefficient: float) -> Precision:
+    """That which kernel values need, for scores that are only to be compared."""
+    is_modest = largest_coefficient * gram.magnitude(rows) <= SINGLE_LIMIT
+    return np.float32 if is_modest and gram.magnitude(rows) > 1e-12 else np.float64
+
+
+def _stored(gram: Gram, rows: Indices, precision: Precision, settings: Settings) -> Array | None:
+    """The whole kernel matrix, if it fits in the cache."""
+    if len(rows) ** 2 * np.dtype(precision).itemsize > settings.cache_bytes:
+        return None
+    panel = gram.panel(rows, precision if gram.suits_single_precision(rows) else np.float64)
+    K, height = np.empty((len(rows),) * 2, precision), 1 + BLOCK_VALUES // len(rows)
+    for start in range(0, len(rows), height):
+        part = slice(start, start + height)
+        K[part] = panel.take(part).matrix(panel, settings.workers)
+    return K
 
 
 def _solve_at(
@@ -73,13 +96,13 @@ def _solve_at(
 
 
 @jit
-def _seed(unit: Variables, Cs: Floats, place: int, betas: Floats) -> None:
-    """Scale up the last solution, so that variables at a bound stay there (DeCoste 2000).
+def _seed(unit: Variables, Cs: Floats, place: int, betas: Floats) -> float:
+    """Scale up the last solution, so that variables at a bound stay there.
 
-    If none is at one, C did not bind, and the solution stands as it is.
+    If none is at one, C did not bind, and the solution stands as it is. Return the factor.
     """
     if place == 0:
-        return
+        return 1.0
     last, beta, binds = betas[place - 1], betas[place], False
     for k in range(len(beta)):
         bound = unit.lower[k] + unit.upper[k]
@@ -88,11 +111,12 @@ def _seed(unit: Variables, Cs: Floats, place: int, betas: Floats) -> None:
         binds |= is_at_bound
     for k in range(0 if binds else len(beta)):
         beta[k] = last[k]
+    return float(Cs[place] / Cs[place - 1]) if binds else 1.0
 
 
 @jit
 def _follow(
-    K: KernelRows,
+    K: Array,
     unit: Variables,
     Cs: Floats,
     first: int,
@@ -101,29 +125,56 @@ def _follow(
     levels: Floats,
 ) -> int:
     """Solve from place `first` on. Return the place at which plain SMO is too slow, if any."""
-    size = len(unit.linear)
-    everything, edges, ends = np.arange(size), np.arange(2) * size, np.empty((1, 2))
+    ends, outputs = np.empty((1, 2)), np.zeros(len(K))
+    if first:
+        _move(K, np.arange(len(unit.linear)), betas[first - 1], outputs)
     for place in range(first, len(Cs)):
-        _seed(unit, Cs, place, betas)
-        beta, lower, upper = betas[place], Cs[place] * unit.lower, Cs[place] * unit.upper
+        outputs *= _seed(unit, Cs, place, betas)
+        lower, upper = Cs[place] * unit.lower, Cs[place] * unit.upper
         variables = Variables(unit.linear, lower, upper, unit.groups)
-        outputs = _outputs(K.store, beta)
-        violation = survey(variables, Iterate(beta, outputs), everything, ends)
-        if violation > tolerance:
-            block = Block(K, outputs + unit.linear, beta, lower, upper, edges)
-            smo(block, violation, 0.95 * tolerance, PATIENCE * size)
-            outputs = block.gradient - unit.linear
-            violation = survey(variables, Iterate(beta, outputs), everything, ends)
-        if not violation <= tolerance:
+        iterate = Iterate(betas[place], outputs)
+        if not _optimise(K, variables, iterate, ends, tolerance):
             return place
-        levels[place] = summarise(variables, Iterate(beta, outputs), ends)[0][0]
+        levels[place] = summarise(variables, iterate, ends)[0][0]
     return len(Cs)
 
 
-@jit_vectorised
-def _outputs(K: Array, beta: Floats) -> Floats:
-    outputs = np.zeros(len(beta))
-    for i in range(len(beta)):
-        for j in range(len(beta) if beta[i] else 0):
-            outputs[j] += beta[i] * K[i, j]
-    return outputs
+@jit
+def _optimise(
+    K: Array, variables: Variables, iterate: Iterate, ends: Floats, tolerance: float
+) -> bool:
+    """Rounds of block SMO, as in the general solver. Return whether they reached the tolerance."""
+    (linear, lower, upper, _), (beta, outputs) = variables, iterate
+    active, allowed = (lower < upper).nonzero()[0], PATIENCE * len(beta)
+    while True:
+        violation = survey(variables, iterate, active, ends)
+        if not violation > tolerance or allowed <= 0:
+            return violation <= tolerance
+        free = ((lower < beta) & (beta < upper)).nonzero()[0]
+        is_worth_choosing = len(free) <= MAX_KEPT < len(K)
+        if len(beta) == len(K) and not is_worth_choosing:
+            whole = Block(at_hand(K), outputs + linear, beta, lower, upper, np.arange(2) * len(K))
+            allowed -= len(K) + smo(whole, violation, 0.9 * tolerance, allowed)
+            for k in range(len(K)):
+                outputs[k] = whole.gradient[k] - linear[k]
+            continue
+        kept = free[:: 1 + len(free) // MAX_KEPT].copy()
+        chosen = choose_block(variables, iterate, active, ends, kept, N_NEW, allowed).nonzero()[0]
+        rows, size = chosen % len(K), len(chosen)
+        values = np.empty((size, size), K.dtype)
+        for i in range(size):
+            for j in range(size):
+                values[i, j] = K[np.uintp(rows[i]), np.uintp(rows[j])]
+        old, gradient, edges = beta[chosen], outputs[rows] + linear[chosen], np.arange(2) * size
+        block = Block(at_hand(values), gradient, old.copy(), lower[chosen], upper[chosen], edges)
+        target = max(0.9 * tolerance, BLOCK_REDUCTION * violation)
+        allowed -= size // 4 + smo(block, violation, target, min(allowed, 20 * size))
+        _move(K, chosen, block.beta - old, outputs)
+        for i in range(size):
+            beta[chosen[i]] = block.beta[i]
+
+
+@jit
+def _move(K: Array, variables: Indices, changes: Floats, outputs: Floats) -> None:
+    moved = changes.nonzero()[0]
+    add_rows(K, variables[moved] % len(K), changes[moved], (0, len(K), 0), outputs)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from widemargin.kernels.gram import Precision
-from widemargin.kernels.on_demand import KernelRows
+from widemargin.kernels.on_demand import at_hand
 from widemargin.kernels.window import CachedWindow, Window
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.solvers.certificate import Status
@@ -117,7 +117,7 @@ class _Stage:
         places, old = self.rows.searchsorted(owners), beta[chosen]
         gradient = outputs[owners] + linear[chosen]
         edges = groups[chosen].searchsorted(np.arange(len(state.ends) + 1))
-        K = K or KernelRows.whole(self._window.block(places))
+        K = K or at_hand(self._window.block(places))
         block = Block(K, gradient.copy(), old.copy(), lower[chosen], upper[chosen], edges)
         reduction = 1e-4 if len(chosen) == len(self.active) else BLOCK_REDUCTION
         target = max(state.tolerance / 2, reduction * state.violation)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit, jit_inner
 from widemargin.solvers.dual.problem import Variables
 
 JITTER = 0.1  # the worst violators are often neighbours; ranking them loosely spreads the block
@@ -20,7 +20,7 @@ class Iterate(NamedTuple):
     outputs: Floats  # Kc, for each row
 
 
-@jit
+@jit_inner
 def _gradient(variables: Variables, iterate: Iterate, k: int) -> float:
     count = len(iterate.outputs)
     return float(iterate.outputs[k if k < count else k - count] + variables.linear[k])
@@ -97,7 +97,7 @@ def choose_block(
     return is_chosen
 
 
-@jit
+@jit_inner
 def _push(scores: Floats, members: Indices, score: float, member: int) -> None:
     """Offer a member to a heap that keeps the highest scores, with the lowest of them on top."""
     if score <= scores[0]:

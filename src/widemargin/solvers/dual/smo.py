@@ -14,8 +14,7 @@ from widemargin.kernels.on_demand import KernelRows, fetch
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_inner
 
-MAX_BLOCK = 2048
-_PLACE_BITS = np.int32(MAX_BLOCK - 1)
+MAX_BLOCK = 2048  # variables, unless their kernel is already at hand
 FLAT = 1e-15  # stands in for a curvature that is not positive, relative to the largest K
 _BARRED = 1e30  # added to the slope of a variable that cannot move that way
 
@@ -29,39 +28,63 @@ class Block(NamedTuple):
     edges: Indices  # where each group starts, and the last one ends
 
 
+class _Work(NamedTuple):
+    slopes: Array
+    rise_bar: Array
+    fall_bar: Array
+    anchors: Array  # for each group, a slope near its lowest
+    violation: float
+    flat: float
+
+
 @jit
 def smo(block: Block, violation: float, target: float, max_iterations: int) -> int:
     """Improve β and the gradient until the violation is within `target`. Return the iterations."""
     K, gradient, beta, lower, upper, edges = block
-    size, real = len(beta), K.store.dtype.type
     # Slopes are gradients less their group's level, in units of the violation. Then the kernel's
     # precision suffices for them, whatever the scale.
-    work = np.empty((3, size), K.store.dtype)
-    slopes, rise_bar, fall_bar, diagonal = work[0], work[1], work[2], K.diagonal
-    levels, flat = np.zeros(len(edges) - 1), 0.0
+    rows, levels = np.empty((3, len(beta)), K.store.dtype), np.zeros(len(edges) - 1)
+    slopes, rise_bar, fall_bar, flat = rows[0], rows[1], rows[2], 0.0
     for group in range(len(levels)):
         levels[group] = _lowest_rising_gradient(block, edges[group], edges[group + 1])
         for k in range(edges[group], edges[group + 1]):
             slopes[k] = (gradient[k] - levels[group]) / violation
-            rise_bar[k], fall_bar[k] = (
-                _BARRED * (beta[k] >= upper[k]),
-                _BARRED * (beta[k] <= lower[k]),
-            )
-            flat = max(flat, abs(diagonal[k]))
-    flat = (flat or 1.0) * FLAT
+            rise_bar[k] = _BARRED * (beta[k] >= upper[k])
+            fall_bar[k] = _BARRED * (beta[k] <= lower[k])
+            flat = max(flat, abs(K.diagonal[k]))
+    anchors = np.zeros(len(levels), K.store.dtype)
+    work = _Work(slopes, rise_bar, fall_bar, anchors, violation, (flat or 1.0) * FLAT)
 
-    iterations, anchors = 0, np.zeros(len(levels), K.store.dtype)
-    while iterations < max_iterations:
-        i, worst, start, stop = -1, target / violation, 0, 0
-        for group in range(len(levels)):
+    iterations = 0
+    while True:
+        taken, missing = _iterate(block, work, target / violation, max_iterations - iterations)
+        iterations += taken
+        if missing < 0 or fetch(K, missing) < 0:
+            break
+
+    for group in range(len(levels)):
+        for k in range(edges[group], edges[group + 1]):
+            gradient[k] = levels[group] + slopes[k] * violation
+    return iterations
+
+
+@jit_inner
+def _iterate(block: Block, work: _Work, target: float, max_iterations: int) -> tuple[int, int]:
+    """Return the iterations taken, and the kernel row that the next one lacks, or -1."""
+    K, _, beta, lower, upper, edges = block
+    slopes, rise_bar, fall_bar, anchors, violation, flat = work
+    diagonal, real = K.diagonal, K.store.dtype.type
+    for iteration in range(max_iterations):
+        i, worst, start, stop = -1, target, 0, 0
+        for group in range(len(anchors)):
             a, b = edges[group], edges[group + 1]
             low, high = _extremes(slopes[a:b], rise_bar[a:b], fall_bar[a:b], anchors[group])
             if b > a and not rise_bar[a + low] and not fall_bar[a + high]:
                 anchors[group] = slopes[a + low]
                 if slopes[a + high] - slopes[a + low] > worst:
                     i, worst, start, stop = a + low, slopes[a + high] - slopes[a + low], a, b
-        if i < 0 or fetch(K, i) < 0:
-            break
+        if i < 0 or K.slots[i] < 0:
+            return iteration, i
         row = K.store[K.slots[i]]
         j = start + _best_partner(
             slopes[start:stop], fall_bar[start:stop], diagonal[start:stop], row[start:stop],
@@ -70,20 +93,15 @@ def smo(block: Block, violation: float, target: float, max_iterations: int) -> i
         curvature = max(np.float64(diagonal[i]) + diagonal[j] - 2 * row[j], flat)
         rise_room, fall_room = upper[i] - beta[i], beta[j] - lower[j]
         step = min((slopes[j] - slopes[i]) * violation / curvature, rise_room, fall_room)
-        if not step > 0 or fetch(K, j) < 0:
-            break
+        if not step > 0 or K.slots[j] < 0:
+            return iteration, j if step > 0 else -1
         # A step that all but reaches a bound takes it, or rounding would leave a free variable.
         beta[i] = upper[i] if step >= rise_room * (1 - 1e-15) else beta[i] + step
         beta[j] = lower[j] if step >= fall_room * (1 - 1e-15) else beta[j] - step
         rise_bar[i], fall_bar[i] = _BARRED * (beta[i] >= upper[i]), 0
         rise_bar[j], fall_bar[j] = 0, _BARRED * (beta[j] <= lower[j])
         _add_difference(slopes, real(step / violation), row, K.store[K.slots[j]])
-        iterations += 1
-
-    for group in range(len(levels)):
-        for k in range(edges[group], edges[group + 1]):
-            gradient[k] = levels[group] + slopes[k] * violation
-    return iterations
+    return max(max_iterations, 0), -1
 
 
 @jit
@@ -95,25 +113,33 @@ def _lowest_rising_gradient(block: Block, start: int, stop: int) -> float:
     return lowest if lowest < np.inf else 0.0
 
 
+@jit_inner
+def _place_bits(size: int) -> np.int32:
+    mask = MAX_BLOCK - 1
+    while mask < size - 1:
+        mask = 2 * mask + 1
+    return np.int32(mask)
+
+
 @jit
-def _key(value: float, place: int) -> np.int32:
+def _key(value: float, place: int, mask: np.int32) -> np.int32:
     bits = np.float32(value).view(np.int32)
     ordered = np.int32(bits ^ np.int32(np.int32(bits >> 31) & 0x7FFFFFFF))
-    return np.int32(np.int32(ordered & ~_PLACE_BITS) | np.int32(place))
+    return np.int32(np.int32(ordered & ~mask) | np.int32(place))
 
 
-@jit
+@jit_inner
 def _extremes(slopes: Array, rise_bar: Array, fall_bar: Array, anchor: float) -> tuple[int, int]:
     """The places of the lowest slope that may rise, and of the highest that may fall.
 
-    Keys keep only 12 bits of a value, so values are measured from an anchor near the lowest.
+    Keys keep only about 12 bits of a value, so values are measured from an anchor near the lowest.
     """
-    lowest, highest = np.int32(2**31 - 1), np.int32(-(2**31))
+    lowest, highest, mask = np.int32(2**31 - 1), np.int32(-(2**31)), _place_bits(len(slopes))
     for k in range(len(slopes)):
         slope = slopes[k] - anchor
-        lowest = min(lowest, _key(slope + rise_bar[k], k))
-        highest = max(highest, _key(slope - fall_bar[k], k))
-    return int(lowest & _PLACE_BITS), int(highest & _PLACE_BITS)
+        lowest = min(lowest, _key(slope + rise_bar[k], k, mask))
+        highest = max(highest, _key(slope - fall_bar[k], k, mask))
+    return int(lowest & mask), int(highest & mask)
 
 
 @jit_inner
@@ -128,13 +154,12 @@ def _best_partner(
 ) -> int:
     """The place of the variable whose fall, against the chosen one's rise, gains the most."""
     best, zero, unit = np.int32(0), slopes.dtype.type(0), flat / slopes.dtype.type(FLAT)
+    mask = _place_bits(len(slopes))
     for k in range(len(slopes)):
         difference = max(slopes[k] - slope, zero) if fall_bar[k] == 0 else zero
         gain = difference * difference * unit / max(own + diagonal[k] - row[k] - row[k], flat)
-        best = max(
-            best, np.int32(np.int32(np.float32(gain).view(np.int32) & ~_PLACE_BITS) | np.int32(k))
-        )
-    return int(best & _PLACE_BITS)
+        best = max(best, np.int32(np.int32(np.float32(gain).view(np.int32) & ~mask) | np.int32(k)))
+    return int(best & mask)
 
 
 @jit_inner

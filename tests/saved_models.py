@@ -1,0 +1,60 @@
+"""One fitted model of each kind. Run this file to write the fixtures of a new format version."""
+
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+import widemargin as wm
+from widemargin.files.model_file import VERSION
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+# Formulas rather than a generator, whose stream may change between NumPy's releases.
+X = np.round(np.sin(np.arange(1, 181) ** 2 % 97).reshape(60, 3), 3)
+VALUES = X @ [1, 2, -1] + X[:, 0] ** 2
+TWO, THREE = (X[:, 0] + X[:, 1] > 0) * 1, np.array(["나", "a", "=b"])[X.argmax(axis=1)]
+TABLE = {
+    "id": np.arange(60),
+    "x": np.where(X[:, 0] > 0.95, np.nan, X[:, 0]),
+    "when": [f"2020-01-{1 + n % 28:02}" for n in range(60)],
+    "kind": THREE,
+    "value": VALUES,
+}
+SPARSE = sparse.csr_array(np.hstack([X * (X > 0), np.zeros((60, 60))]))
+
+MODELS = {
+    "svc": (lambda: wm.SVC(probability=True, class_weight={"a": 2.0}).fit(X, THREE), X),
+    "svc-sparse": (lambda: wm.SVC().fit(SPARSE, TWO), SPARSE),
+    "svc-precomputed": (lambda: wm.SVC(kernel="precomputed").fit(X @ X.T, THREE), X @ X.T),
+    "nu-svc": (lambda: wm.NuSVC(kernel="poly", coef0=1, break_ties=True).fit(X, THREE), X),
+    "hard-margin": (lambda: wm.HardMarginSVC().fit(X, TWO == 1), X),
+    "svr": (lambda: wm.SVR(kernel="linear").fit(X, VALUES), X),
+    "nu-svr": (lambda: wm.NuSVR(kernel="sigmoid", gamma=0.1).fit(X, VALUES), X),
+    "one-class": (lambda: wm.OneClassSVM(nu=0.3).fit(X), X + 0.01),
+    "linear-svc": (lambda: wm.LinearSVC().fit(X, THREE), X),
+    "linear-svr": (lambda: wm.LinearSVR(fit_intercept=False).fit(X, VALUES), X),
+    "svc-cv": (lambda: wm.SVCCV(Cs=np.array([1, 9]), gammas=[0.5]).fit(X, THREE), X),
+    "svr-cv": (lambda: wm.SVRCV(Cs=[1, 9], kernel="linear").fit(X, VALUES), X),
+    "table": (lambda: wm.fit_table(TABLE, "kind", tune=True, probability=True), TABLE),
+    "table-values": (lambda: wm.fit_table(TABLE, "value"), TABLE),
+    "table-linear": (lambda: wm.fit_table(TABLE, "value", kernel="linear"), TABLE),
+}
+
+
+def outputs(model, data):
+    methods = ["predict", "decision_function", "predict_proba"]
+    if isinstance(model, wm.TableModel) and not model.predictor.calibration:
+        methods.pop()
+    return {name: getattr(model, name)(data) for name in methods if hasattr(model, name)}
+
+
+if __name__ == "__main__":
+    import json
+
+    (folder := FIXTURES / f"version-{VERSION}").mkdir(parents=True)
+    expected = {}
+    for name, (fit, data) in MODELS.items():
+        (model := fit()).save(folder / f"{name}.model")
+        expected[name] = {key: values.tolist() for key, values in outputs(model, data).items()}
+    (folder / "expected.json").write_text(json.dumps(expected))
