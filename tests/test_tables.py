@@ -140,6 +140,7 @@ def test_oddities_in_new_data_are_reported(model):
     ("target", "classes"),
     [
         (["yes", "No", "YES", "No", "yes", "no"], ["No", "yes"]),
+        (["no", "no", "no.", "ｎｏ", "yes", "yes"], ["no", "yes"]),
         (["a", "A", "a", "A", "b", "b"], ["A", "a", "b"]),
         ([True, False] * 3, [False, True]),
         (["1", "02"] * 3, ["02", "1"]),

@@ -1,17 +1,20 @@
 """LIBSVM's data format: on each line a label, then index:value pairs for the non-zero columns."""
 
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
 from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.threads import thread_map
 
 MAX_INDEX = 1 << 26  # a plane in this many columns takes 512 MB
-PIECE = 1 << 23  # characters parsed at once, which keeps the working copies small
+OPENING = 1 << 16  # characters in which the format must show
+PIECE = 1 << 21  # characters parsed at once, which keeps the working copies small
 _LABEL = -1  # stands for the index of a line's label
 _OPENING = re.compile(
     r"^[ \t]*([-+]?[\d.eE+-]+|nan|inf)[ \t]+(qid|\d+):[^\s,;:]+(\s|$)", re.MULTILINE
@@ -19,11 +22,30 @@ _OPENING = re.compile(
 _UNTIDY = r"[#q\t]|  |\n "
 
 
+class Piece(NamedTuple):
+    y: Floats
+    lines: Indices
+    counts: Indices  # of the pairs on each line
+    indices: Array
+    values: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class LibsvmData:
     X: Any  # CSR, in which a column's number is its index in the file
     y: Floats
     lines: Indices
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Piece]) -> "LibsvmData":
+        y, lines, counts, indices, values = thread_map(np.concatenate, [*zip(*pieces, strict=True)])
+        indptr, width = np.append(0, counts.cumsum()).astype(np.int32), indices.max(initial=1) + 1
+        X = sparse.csr_array((values, indices, indptr), shape=(len(y), width))
+        X.sum_duplicates()
+        if X.nnz < len(values):
+            line = lines[np.argmax(np.diff(X.indptr) < counts)]
+            raise ValueError(f"Line {line} gives the same index twice.")
+        return cls(X, y, lines)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -35,35 +57,34 @@ class LibsvmData:
 
 
 def looks_like_libsvm(text: str) -> bool:
-    return _OPENING.search(text, 0, 1 << 16) is not None
+    return _OPENING.search(text, 0, OPENING) is not None
 
 
 def parse_libsvm(text: str, lines_before: int = 0) -> LibsvmData:
-    pieces, start = list[Any](), 0
-    while not pieces or start < len(text):
-        end = text.find("\n", start + PIECE) + 1 or len(text)
-        *arrays, n_lines = _parse_piece(text[start:end], lines_before)
-        pieces.append(arrays)
-        start, lines_before = end, lines_before + n_lines - 1
-    y, lines, counts, indices, values = map(np.concatenate, zip(*pieces, strict=True))
-    indptr = np.append(0, counts.cumsum()).astype(np.int32)
-    X = sparse.csr_array((values, indices, indptr), shape=(len(y), indices.max(initial=1) + 1))
-    X.sum_duplicates()
-    if X.nnz < len(values):
-        line = lines[np.argmax(np.diff(X.indptr) < counts)]
-        raise ValueError(f"Line {line} gives the same index twice.")
-    return LibsvmData(X, y, lines)
+    return LibsvmData.joined(next(parse_blocks([text], lines_before)))
 
 
-def _parse_piece(text: str, lines_before: int) -> tuple[Array, Array, Array, Array, Array, int]:
+def parse_blocks(texts: Iterable[str], lines_before: int = 0) -> Iterator[list[Piece]]:
+    """Each text holds whole lines, and is parsed in pieces on all the cores."""
+    for text in texts:
+        jobs, start = list[tuple[str, int, int]](), 0
+        while not jobs or start < len(text):
+            end = text.find("\n", start + PIECE) + 1 or len(text)
+            jobs.append((piece := text[start:end], lines_before, n_breaks := piece.count("\n")))
+            start, lines_before = end, lines_before + n_breaks
+        yield thread_map(lambda job: _parse_piece(*job), jobs)
+
+
+def _parse_piece(text: str, lines_before: int, n_breaks: int) -> Piece:
     """Give each label an index too. The pairs are then a CSV file whose rows end in spaces."""
     tidy = pl.Series(["\n" + text])
     if tidy.str.contains(_UNTIDY).item():
         tidy = tidy.str.replace_all(r"#.*|\bqid:\S*", "").str.replace_all(r"[ \t]+", " ")
         tidy = tidy.str.replace_all("\n ", "\n", literal=True)
-    words = tidy.str.replace_all(" ?\n", f" {_LABEL}:").item().strip()
+    marked = tidy.str.replace_all(" \n", "\n", literal=True).str.strip_chars_end(" ")
+    marked = marked.str.replace_all("\n", f" {_LABEL}:", literal=True)
     table = pl.read_csv(
-        f"i:v:x {words}".encode(),
+        ("i:v:x" + marked).cast(pl.Binary).item(),
         separator=":",
         eol_char=" ",
         quote_char=None,
@@ -77,22 +98,16 @@ def _parse_piece(text: str, lines_before: int) -> tuple[Array, Array, Array, Arr
     is_bad = (indices < _LABEL) | (indices > MAX_INDEX) | ~np.isfinite(values)
     is_bad |= table["x"].is_not_null().to_numpy()
     is_blank = is_bad[starts] & (counts == 0)
-    if len(starts) != text.count("\n") + 1:
+    if len(starts) != n_breaks + 1:
         line = text.count("\n", 0, text.find(f"{_LABEL}:")) + lines_before + 1
         raise ValueError(f"Line {line} has a negative index.")
+    n_empty = marked.str.count_matches(f"{_LABEL}:( |$)").item()
     # A line with nothing on it looks like one with a bad label, and only the text can tell.
-    if is_bad.sum() > is_blank.sum() or is_blank.sum() > f"{words} ".count(f"{_LABEL}: "):
+    if is_bad.sum() > is_blank.sum() or is_blank.sum() > n_empty:
         raise ValueError(_first_fault(tidy.item(), is_bad, starts, lines_before))
     is_pair, used = indices != _LABEL, np.flatnonzero(~is_blank)
     labels, lines = values[starts[used]], used + lines_before + 1
-    return (
-        labels,
-        lines,
-        counts[used],
-        indices[is_pair].astype(np.int32),
-        values[is_pair],
-        len(starts),
-    )
+    return Piece(labels, lines, counts[used], indices[is_pair].astype(np.int32), values[is_pair])
 
 
 def _first_fault(text: str, is_bad: Array, starts: Indices, lines_before: int) -> str:

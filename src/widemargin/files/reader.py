@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from widemargin.files.delimited import read_delimited
-from widemargin.files.libsvm_data import LibsvmData, looks_like_libsvm, parse_libsvm
-from widemargin.files.source import byte_blocks, check_size, joined, text_blocks
+from widemargin.files.libsvm_data import OPENING, LibsvmData, looks_like_libsvm, parse_blocks
+from widemargin.files.source import byte_blocks, check_size, joined, limited, text_blocks
 from widemargin.files.table import Table, table_of
 
 Batch: TypeAlias = Table | LibsvmData
@@ -64,20 +64,17 @@ def _read(
         text = sheet_text(joined(blocks), reading.sheet)
         yield from read_delimited(iter([text]), reading.header, expected)
     else:
-        texts = text_blocks(iter([joined(blocks)]) if is_whole else blocks, reading.encoding)
-        first = next(texts)
-        if looks_like_libsvm(first):
-            yield from _read_libsvm(chain([first], texts))
+        blocks = limited(blocks) if is_whole else blocks
+        if is_whole and not looks_like_libsvm(head[:OPENING].decode("latin-1")):
+            blocks = iter([joined(blocks)])  # then all of the text shows its encoding
+        texts = text_blocks(blocks, reading.encoding)
+        texts = chain([first := next(texts)], texts)
+        if not looks_like_libsvm(first):
+            yield from read_delimited(texts, reading.header, expected)
+        elif is_whole:
+            yield LibsvmData.joined([piece for block in parse_blocks(texts) for piece in block])
         else:
-            yield from read_delimited(chain([first], texts), reading.header, expected)
-
-
-def _read_libsvm(texts: Iterator[str]) -> Iterator[LibsvmData]:
-    lines_before = 0
-    for text in texts:
-        if len(data := parse_libsvm(text, lines_before)):
-            yield data
-        lines_before += text.count("\n")
+            yield from filter(len, map(LibsvmData.joined, parse_blocks(texts)))
 
 
 def _read_parquet(source: Path | bytes, *, is_whole: bool) -> Iterator[Table]:

@@ -32,12 +32,16 @@ def byte_blocks(path: str | os.PathLike[str]) -> Iterator[bytes]:
             raise ValueError(f"The gzip file is damaged or cut short: {error}.") from error
 
 
-def joined(blocks: Iterator[bytes]) -> bytes:
-    kept, size = [], 0
+def limited(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """The blocks of a file that is to be held whole."""
+    size = 0
     for block in blocks:
-        kept.append(block)
         check_size(size := size + len(block))
-    return b"".join(kept)
+        yield block
+
+
+def joined(blocks: Iterator[bytes]) -> bytes:
+    return b"".join(limited(blocks))
 
 
 def check_size(size: int) -> None:
@@ -77,7 +81,7 @@ def _encoding(sample: bytes) -> str:
 def _last_row_end(text: str) -> int:
     """Just past the last line feed that is outside quotation marks."""
     end = text.rfind("\n") + 1
-    n_quotes = text.count('"', 0, end)
+    n_quotes = text.count('"', 0, end) if '"' in text else 0
     while n_quotes % 2:
         earlier = text.rfind("\n", 0, text.rfind('"', 0, end)) + 1
         n_quotes, end = n_quotes - text.count('"', earlier, end), earlier

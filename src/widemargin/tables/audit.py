@@ -119,7 +119,7 @@ class Audit:
             notices.append(
                 f"The model never saw the labels {self._near_labels}, in "
                 f"{_rows(self._near_labels.count)}. They differ from its own ({known}) only by a "
-                "full stop or quotation marks, and were scored as those."
+                "full stop, and were scored as those."
             )
         if self.unseen_labels.count:
             effect = "there is no score" if self.score is None else "those rows count as wrong"
@@ -144,12 +144,10 @@ class Audit:
 
     def _codes(self, labels: pl.Series) -> Array:
         codes = self.target.codes(labels, self.reading)
-        if (is_unseen := codes == UNSEEN).any():
-            odd = as_text(labels.filter(is_unseen))
-            retried = self.target.codes(odd.str.strip_chars(".'\" "), self.reading)
-            codes[is_unseen] = np.maximum(retried, UNSEEN)
-            self._near_labels.add(odd.filter(retried >= 0))
-            self.unseen_labels.add(odd.filter(retried < 0))
+        texts, has_stop = as_text(labels), np.array([s[-1:] == "." for s in self.target.spellings])
+        differs = texts.str.ends_with(".").fill_null(False).to_numpy() != has_stop[codes.clip(0)]
+        self._near_labels.add(texts.filter(differs & (codes >= 0)))
+        self.unseen_labels.add(texts.filter(codes == UNSEEN))
         return codes
 
 

@@ -71,7 +71,7 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 def text_keys(cells: pl.Series, *, ignores_case: bool) -> pl.Series:
     """One spelling for texts that mean the same. A gap in a column of codes makes 3 into 3.0."""
-    keys = cells.str.normalize("NFC").str.replace_all(r"\s+", " ")
+    keys = cells.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.replace(r"\b\.$", "")
     keys = keys.str.replace(r"^(-?\d+)\.0$", "${1}")
     return keys.str.to_lowercase() if ignores_case else keys
 

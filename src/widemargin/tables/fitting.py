@@ -135,7 +135,7 @@ def remarks_on(
             )
     n_numbers = sum(int(profile.moments.count.sum()) for profile in profiles)
     if n_gaps := n_rows * len(profiles[0].low) - n_numbers:
-        remarks.append(f"Filled {n_gaps:,} missing numbers with their column's mean.")
+        remarks.append(f"Missing numbers filled with their column's mean: {n_gaps:,}.")
     if not options.scale and len(profiles[0].low):
         deviations = Moments.pooled([profile.moments for profile in profiles]).deviation
         remarks += filter(None, [swamping_columns(schema.number_names, deviations)])

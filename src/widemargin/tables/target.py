@@ -42,7 +42,9 @@ class Target:
             return NumberColumn(self.name).read_complete(table, reading, advice)
         codes = self.codes(cells := table.columns[self.name], reading)
         if codes[row := int(codes.argmin())] == MISSING:
-            raise ValueError(f"{table.place(row, self.name)}: the label is missing.")
+            raise ValueError(
+                f"{table.place(row, self.name)}: the label is missing. Fill it in or drop the row."
+            )
         if codes[row] == UNSEEN:
             raise ValueError(
                 f"{table.place(row, self.name)}: {str(cells[row])[:40]!r} is not a finite number, "

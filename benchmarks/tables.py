@@ -1,0 +1,105 @@
+"""Tuning, reading and the command line, beside scikit-learn.
+
+python benchmarks/tables.py DATA_FOLDER [tuning] [reading] [start] [accuracy]
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import datasets
+import numpy as np
+from sklearn import svm
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+from sklearn.model_selection import GridSearchCV
+from timing import duration
+
+import widemargin
+from widemargin.files.reader import Reading, read_whole
+
+CS, GAMMAS = 2.0 ** np.arange(-3, 10, 2), 2.0 ** np.arange(-11, 0, 2)
+
+
+def timed(job, runs=2):
+    """The best time, and the answer."""
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        answer = job()
+        times.append(time.perf_counter() - start)
+    return min(times), answer
+
+
+def command(*words):
+    words = [sys.executable, "-m", "widemargin", *map(str, words)]
+    return subprocess.run(words, check=True, capture_output=True, text=True).stdout
+
+
+def tuning(folder, _):
+    print(
+        "| Data | widemargin | GridSearchCV | Ratio | Best score: ours, theirs |\n"
+        + "|---" * 5
+        + "|"
+    )
+    for name, (X, y) in {
+        "spam": datasets.table(folder / "spam.csv.gz", "type"),
+        "letter, 6,000 rows": datasets.first(
+            6000, datasets.table(folder / "letter.csv.gz", "lettr")
+        ),
+    }.items():
+        ours, tuned = timed(lambda X=X, y=y: widemargin.SVCCV(Cs=CS, gammas=GAMMAS).fit(X, y))
+        peer = GridSearchCV(svm.SVC(), {"C": CS, "gamma": GAMMAS}, n_jobs=2)
+        theirs, _ = timed(lambda X=X, y=y, peer=peer: peer.fit(X, y), runs=1)
+        scores = f"{tuned.best_score_:.4f}, {peer.best_score_:.4f}"
+        print(
+            f"| {name} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.1f}× | {scores} |"
+        )
+
+
+def reading(folder, scratch):
+    print("| LIBSVM file | widemargin | scikit-learn | Ratio |\n" + "|---" * 4 + "|")
+    path = scratch / "large"
+    for name, (X, y) in {
+        "17-digit values": datasets.documents(20_000, 100_000),
+        "a9a, repeated": datasets.libsvm(folder / "a9a.gz"),
+    }.items():
+        dump_svmlight_file(X, y, str(path))
+        path.write_bytes((text := path.read_bytes()) * round(200e6 / len(text)))
+        ours, found = timed(lambda: read_whole(path, Reading()))
+        theirs, (expected, _) = timed(lambda: load_svmlight_file(str(path), zero_based=True))
+        assert np.array_equal(found.X.data, expected.data)
+        size = f"{path.stat().st_size / 1e6:.0f} MB"
+        print(f"| {name}, {size} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.1f}× |")
+
+
+def start(folder, scratch):
+    sonar, model = folder / "sonar.csv", scratch / "model"
+    for words in (["--help"], ["fit", sonar, "-o", model], ["predict", model, sonar]):
+        print(words[0], duration(timed(lambda words=words: command(*words), runs=4)[0]))
+
+
+def accuracy(folder, scratch):
+    model = scratch / "model"
+    for train, test, options in (
+        ("svmguide1", "svmguide1.t", ["--tune"]),
+        ("adult.csv.gz", "adult_test.csv.gz", ["--tune", "--target", "class"]),
+        ("diamonds.csv.gz", None, ["--target", "price"]),
+        ("diamonds.csv.gz", None, ["--tune", "--target", "price"]),
+    ):
+        words = ["fit", folder / train, "-o", model, "--json", *options]
+        seconds, said = timed(lambda words=words: command(*words), runs=1)
+        if test:
+            said = command("predict", model, folder / test, "-o", scratch / "out", "--json")
+        print(train, *options, f"{json.loads(said)['score']:.4f}", duration(seconds))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in (tuning, reading, start, accuracy):
+            if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
+                part(Path(sys.argv[1]), Path(scratch))
