@@ -84,7 +84,7 @@ def test_streaming_changes_nothing(run, monkeypatch, kind):
     run("fit d.csv -o m")
     whole, expected = run("predict m d.csv -o o.csv"), read_output()
     monkeypatch.setattr(source, "BLOCK_BYTES", 700)
-    monkeypatch.setattr(reader, "BATCH_CELLS", 100)
+    monkeypatch.setattr(reader, "PART_CELLS", 100)
     assert run("predict m d.csv -o o.csv") == whole
     if kind == "libsvm":
         expected = pytest.approx([float(row["prediction"]) for row in expected])
@@ -135,7 +135,9 @@ def test_a_failure_leaves_the_model_untouched(run, command, code, message):
 
 
 @pytest.mark.parametrize("form", ["widemargin", "libsvm"])
-@pytest.mark.parametrize("data", ["1 1:0.9\n0 2:-0.9 7:1\n", "a,b,c\n0.9,0,0\n0,-0.9,0\n"])
+@pytest.mark.parametrize(
+    "data", ["1 1:0.9\n0 2:-0.9 7:1\n", "1 0:0.9\n0 1:-0.9\n", "a,b,c\n0.9,0,0\n0,-0.9,0\n"]
+)
 def test_an_estimator_s_file_predicts_too(run, form, data):
     SVC().fit(X, X[:, 0] + X[:, 1] > 0).save("m", form)
     Path("d").write_text(data)

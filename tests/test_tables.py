@@ -84,7 +84,10 @@ def model():
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_each_spelling_gives_the_frame_s_model(model, file, spelling):
     path, expected = file(SPELLINGS[spelling]), model.signed_distance(FRAME)
-    assert str(again := fit_table(path, C=10)) == str(model)
+    again = fit_table(path, C=10)
+    assert [line for line in str(again).split("\n") if "cp949" not in line] == str(model).split(
+        "\n"
+    )
     assert np.array_equal(again.signed_distance(FRAME), expected)
     assert np.array_equal(model.signed_distance(path), expected)
 
@@ -97,7 +100,7 @@ def test_the_model_is_an_svc_on_the_encoding_one_would_write_by_hand(model):
     assert model.transform(FRAME) == pytest.approx(X)
     plain = SVC(C=10).fit(X, FRAME["결과"])
     assert model.signed_distance(FRAME) == pytest.approx(plain.signed_distance(X), abs=1e-4)
-    assert "Left out column '고객번호': it looks like an ID." in str(model)
+    assert "Left out column '고객번호': it looks like an ID" in str(model)
     assert model.summary.evaluation.score > 0.9
 
 
@@ -147,6 +150,9 @@ def test_oddities_in_new_data_are_reported(model):
         ([1.2, 1.7] * 3, [1.2, 1.7]),
         ([3, 1, 2] * 2, [1, 2, 3]),
         ([2**53, 2**53 + 1] * 3, [str(2**53), str(2**53 + 1)]),
+        (pd.Categorical([10, 20, 30, 40, 50, 60]), [10, 20, 30, 40, 50, 60]),
+        (pd.Series([True, False] * 3, dtype=object), [False, True]),
+        (["Aa", "AA", "other"] * 2, ["AA", "Aa", "other"]),
         ([3, 14, 15, 92, 65, 35], None),
         ([0.1, 0.2, 0.3, 0.4, 0.5, 0.1], None),
     ],
@@ -164,6 +170,9 @@ def test_the_task_follows_the_target(target, classes):
         ("email", [f"u{n}@example.org" for n in range(40)], False),
         ("blank", [None] * 40, False),
         ("year", np.arange(1980, 2020), True),
+        ("same", [7] * 40, False),
+        ("mass", [f"{n / 7:.2f} kg" for n in range(40)], True),
+        ("month", pd.period_range("2020-01", periods=40, freq="M"), True),
         ("paid", rng.permutation(40) * 3, True),
         ("store_id", np.arange(40) % 4, True),
         ("day", pd.date_range("2020-01-01", periods=40), True),
@@ -209,6 +218,9 @@ def test_date_spellings(text, day_first):
         ("x,y\n01/02/2024,a\n03/02/2024,b\n", {}, "Line 2, column 'x'.*--day-first"),
         ("x,y\n2024-01-02,a\n2024-01-03,b\nsoon,b\n", {}, "'soon' is not a date"),
         ("x,y\n,a\n,b\n", {}, "no column to learn from"),
+        ("x;y\n500;a\n2.500;b\n", {}, "Line 3, column 'x'.*--decimal"),
+        ("x,y\n1,200,a\n", {}, "Line 2 has more cells"),
+        (workbook([["a", "b", "y"], [1.125, "0,5", "p"], [2.375, "1,5", "q"]]), {}, "in doubt"),
         ("1 1:1\n0 1:nan\n", {}, "Line 2"),
         (CLEAN, {"target": "비율", "hard": True}, "regression"),
         (CLEAN, {"class_weight": {"몰라": 2}}, "no class '몰라'"),
@@ -225,6 +237,23 @@ def test_date_spellings(text, day_first):
 def test_bad_input_is_explained(file, content, choices, message):
     with pytest.raises(ValueError, match=message):
         fit_table(file(content), **choices)
+
+
+@pytest.mark.parametrize(
+    ("train", "new", "expected"),
+    [
+        ("x;y\n2,5;lo\n3,5;lo\n2.400;hi\n2.600;hi\n", "x\n2.500\n3,1\n", ["hi", "lo"]),
+        ('x,y\n2.5,lo\n3.5,lo\n"2,400",hi\n"2,600",hi\n', 'x,z\n"2,500",1\n', ["hi"]),
+        ("floor area,y\n1,lo\n2,lo\n8,hi\n9,hi\n", "Floor Area\n8\n", ["hi"]),
+        ("2019,2020,y\n1,1,lo\n2,2,lo\n8,8,hi\n9,9,hi\n", "2019,2020\n8,8\n", ["hi"]),
+        ("red,S,a\nblue,L,b\nred,L,a\nblue,S,b\n" * 2, "red,S\nblue,S\nred,S\n", ["a", "b", "a"]),
+        ('x,y\n15" lid,a\ncase,b\n15" lid,a\ncase,b\n', 'x\n15" lid\n', ["a"]),
+        (SPELLINGS["CP949"], "소득,비율,지역\n40000,0.9,서울특별시\n".encode("cp949"), ["승인"]),
+    ],
+    ids=["mark", "thousands", "one column", "years", "no header", "inches", "CP949"],
+)
+def test_the_training_file_settles_doubts_about_a_short_one(file, train, new, expected):
+    assert fit_table(file(train), C=10).predict(file(new)).tolist() == expected
 
 
 def test_a_stray_word_may_be_declared_a_category(file):

@@ -4,7 +4,10 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from importlib.metadata import version
 from typing import Any
 
-FILE_HELP = "CSV, TSV, Parquet, xlsx or LIBSVM format, gzipped or not; - for standard input"
+FILE_HELP = (
+    "CSV, TSV, Parquet, xlsx or LIBSVM format, gzipped or not; - for standard input; "
+    "or a folder or glob of Parquet files, which is streamed"
+)
 
 
 def build_parser() -> ArgumentParser:
@@ -78,7 +81,7 @@ def _weights(text: str) -> str | dict[str, float]:
 def _add_predict(parser: ArgumentParser) -> None:
     _add_inspect(parser)
     add = parser.add_argument
-    add("file", metavar="FILE", help=FILE_HELP)
+    add("files", metavar="FILE", nargs="+", help=FILE_HELP)
     add("-o", "--output", metavar="OUT.csv", help="default: standard output")
     add("--probability", "--probabilities", action="store_true", help="add a column for each class")
     add("--distance", "--distances", action="store_true", help="add the distance from the boundary")
@@ -130,9 +133,10 @@ def _add_descend(parser: ArgumentParser) -> None:
 
 
 def _add_data(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help=FILE_HELP)
+    parser.add_argument("files", metavar="FILE", nargs="+", help=FILE_HELP)
     parser.add_argument("--target", metavar="COL", help="the column to predict (default: the last)")
     _add_columns(parser, "--drop", "leave a column out")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="work on this Dask cluster")
 
 
 def _add_columns(parser: ArgumentParser, flag: str, purpose: str) -> None:

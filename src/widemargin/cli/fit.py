@@ -5,12 +5,14 @@ from argparse import Namespace
 from dataclasses import fields
 from typing import Any
 
-from widemargin.cli.inputs import check_outputs, reading_of
+from widemargin.cli.inputs import check_outputs, cluster, reading_of
 from widemargin.cli.inspect import describe, print_json
+from widemargin.files.parquet_set import find_parts, is_set
 from widemargin.files.reader import read_whole
 from widemargin.runtime.errors import NotSeparableError, UndecidedError
 from widemargin.tables.fitting import fit_batch
 from widemargin.tables.options import Options
+from widemargin.tables.streaming import fit_parts
 from widemargin.tables.target import labelled
 
 NOT_SEPARABLE, UNDECIDED = 1, 3
@@ -21,15 +23,18 @@ def run(arguments: Namespace) -> int:
     given: dict[str, Any] = {f.name: getattr(arguments, f.name, None) for f in fields(Options)}
     given = {name: value for name, value in given.items() if value is not None}
     options = Options(**given, reading=reading_of(arguments))
-    check_outputs([arguments.output, arguments.report], [arguments.file])
-    batch = read_whole(arguments.file, options.reading)
+    check_outputs([arguments.output, arguments.report], arguments.files)
+    batch = None if is_set(arguments.files) else read_whole(arguments.files[0], options.reading)
     try:
-        model = fit_batch(batch, arguments.target, options)
+        with cluster(arguments.scheduler):
+            if batch is None:
+                model, batch = fit_parts(find_parts(arguments.files), arguments.target, options)
+            else:
+                model = fit_batch(batch, arguments.target, options)
     except NotSeparableError as error:
-        lines, unit = (
-            batch.lines[error.witness.rows],
-            "rows" if labelled(batch).is_typed else "lines",
-        )
+        is_text = batch is not None and not labelled(batch).is_typed
+        lines = error.witness.rows if batch is None else batch.lines[error.witness.rows]
+        unit = "lines" if is_text else "rows"
         shown = ", ".join(map(str, lines[:LINES_SHOWN])) + ", …" * (len(lines) > LINES_SHOWN)
         print(
             f"widemargin: Classes {error.classes[0]!r} and {error.classes[1]!r} are not separable, "

@@ -12,6 +12,7 @@ from widemargin.cli.inspect import print_json
 from widemargin.data.rows import Rows
 from widemargin.files.atomic import replacing
 from widemargin.files.csv_output import write_rows
+from widemargin.files.parquet_set import Part, find_parts, is_set
 from widemargin.files.reader import read_batches
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.threads import thread_count
@@ -25,16 +26,21 @@ def run(arguments: Namespace) -> int:
     output = None if arguments.output == "-" else arguments.output
     if arguments.json and not output:
         raise ValueError("--json needs -o, since the predictions take up standard output.")
-    check_outputs([output], [arguments.model, arguments.file])
+    check_outputs([output], arguments.files, arguments.model)
     model, reading = as_table_model(read_model(arguments.model)), reading_of(arguments)
     target = replace(model.target, name=arguments.target or model.target.name)
     audit = Audit(model.schema, model.encoder, target, reading)
+    batches = read_batches(arguments.files[0], reading, model.schema.expected)
+    if is_set(arguments.files):
+        batches = map(Part.read, find_parts(arguments.files))
     with replacing(output) if output else nullcontext(sys.stdout.buffer) as stream:
-        for place, batch in enumerate(read_batches(arguments.file, reading, model.schema.names)):
+        for place, batch in enumerate(batches):
             table, rows = labelled(batch), audit.encode(batch)
             if arguments.target:
                 table.find_column(arguments.target)
-            audit.compare(batch, answers := model.answers(rows, arguments.n_jobs))
+            answers = model.answers(rows, arguments.n_jobs)
+            if not model.predictor.finds_outliers:
+                audit.compare(batch, answers)
             copies = {name: table.columns[name] for name in map(table.find_column, arguments.copy)}
             columns = _columns(model, rows, answers, arguments)
             if clashes := set(copies) & set(columns):
@@ -43,9 +49,13 @@ def run(arguments: Namespace) -> int:
     metric = "R²" if model.classes is None else "accuracy"
     if arguments.json:
         facts = {"n_rows": audit.n_rows, "metric": metric, "score": audit.score}
-        print_json(facts | {"n_scored": audit.n_scored, "notices": audit.notices})
+        print_json(
+            facts | {"n_scored": audit.n_scored, "n_blank": audit.n_blank, "notices": audit.notices}
+        )
         return 0
     lines = [f"Predicted {audit.n_rows:,} row{'s' * (audit.n_rows > 1)}.", *audit.notices]
+    if audit.n_blank:
+        lines.append(f"Blank rows skipped, which have no row in the output: {audit.n_blank:,}.")
     if audit.score is not None:
         score = f"R² {audit.score:.4f}" if model.classes is None else f"Accuracy {audit.score:.2%}"
         lines.append(f"{score} on the {audit.n_scored:,} that have a true value.")

@@ -3,17 +3,22 @@
 import json
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
-from widemargin.cli.inputs import check_outputs, reading_of
-from widemargin.data.convert import as_rows
-from widemargin.data.rows import Rows
+import numpy as np
+
+from widemargin.cli.inputs import check_outputs, cluster, reading_of
+from widemargin.distributed.chunks import Chunk, Chunks
+from widemargin.distributed.survey import Sample, Survey
+from widemargin.files.parquet_set import find_parts, is_set
 from widemargin.geometry.diagnosis import ScaleDiagnosis, diagnose_scale
 from widemargin.geometry.scaling import Scaling, standardize
 from widemargin.models.margin_result import MarginResult, Proof
 from widemargin.solvers.certificate import Status
-from widemargin.tables.numeric import Dataset, read_dataset
+from widemargin.tables.numeric import Dataset, as_numbers, read_dataset
+from widemargin.tables.streaming import glimpse
 from widemargin.training.max_margin import max_margin
 
 EXIT_CODES = {True: 0, False: 1, None: 3}
@@ -21,18 +26,19 @@ ROWS_SHOWN = 12
 
 
 def run(arguments: Namespace) -> int:
-    check_outputs([arguments.plot], [arguments.file])
-    data = read_dataset(arguments.file, arguments.target, arguments.drop, reading_of(arguments))
-    result = max_margin(data.rows, data.labels, max_time=arguments.max_time)
-    proof = result.prove(data.rows, data.labels) if arguments.prove else None
-    rows, scaling = data.rows, None
-    # Standardising rounds, which can part hulls that just touch. So the raw rows give the verdict.
-    if arguments.scale == "standard" and result.separable:
-        matrix, standard = standardize(rows)
-        scaled = max_margin(matrix, data.labels, max_time=arguments.max_time)
-        if scaled.separable:
-            result, rows, scaling = scaled, Rows(as_rows(matrix).matrix, rows.names), standard
-    diagnosis = diagnose_scale(data.rows)
+    check_outputs([arguments.plot], arguments.files)
+    with cluster(arguments.scheduler):
+        X, y, data = _open(arguments)
+        result = max_margin(X, y, max_time=arguments.max_time)
+        proof = result.prove(X, y) if arguments.prove else None
+        diagnosis, scaling = diagnose_scale(X), None
+        # Standardising rounds, which can part hulls that just touch. So raw rows give the verdict.
+        if arguments.scale == "standard" and result.separable:
+            Z, standard = standardize(X)
+            if (scaled := max_margin(Z, y, max_time=arguments.max_time)).separable:
+                result, scaling = scaled, standard
+        if isinstance(X, Chunks):
+            data = _with_key_rows(data, X, result)
     if arguments.json:
         print(json.dumps(_as_json(data, result, proof, diagnosis, scaling), allow_nan=False))
     else:
@@ -41,8 +47,36 @@ def run(arguments: Namespace) -> int:
         from widemargin.plots.figure import save_figure
         from widemargin.plots.margin import plot_margin
 
-        save_figure(plot_margin(result, rows, data.labels), arguments.plot)
+        rows = data.rows.standardised(scaling.centre, scaling.scale) if scaling else data.rows
+        save_figure(plot_margin(result.renumbered(data.places), rows, data.labels), arguments.plot)
     return EXIT_CODES[result.separable]
+
+
+def _open(arguments: Namespace) -> tuple[Any, Any, Dataset]:
+    """X and y as `max_margin` takes them, and the rows that are at hand."""
+    choices = arguments.target, arguments.drop, reading_of(arguments)
+    if not is_set(arguments.files):
+        data = read_dataset(arguments.files[0], *choices)
+        return data.rows, data.labels, data
+    seen = glimpse(parts := find_parts(arguments.files), *choices, "classify")
+    convert = partial(as_numbers, tuple(seen.features.columns), seen.target, seen.reading)
+    rows, labels, _ = convert(seen.sample)
+    n_rows = sum(part.length for part in parts)
+    return (
+        seen.tables.through(convert),
+        None,
+        Dataset(rows, labels, seen.sample.lines, seen.target.name, n_rows),
+    )
+
+
+def _with_key_rows(data: Dataset, chunks: Chunks[Chunk], result: MarginResult) -> Dataset:
+    key_rows = result.witness.rows if result.witness else result.support
+    if key_rows is None:
+        return data
+    at_hand = Sample.of(Chunk(data.rows, data.labels), np.arange(len(data.rows)))
+    fetched = Survey.of(chunks, has_classes=True).fetch(key_rows)
+    index, rows, labels, _ = Sample.joined([at_hand._replace(numbers=data.lines), fetched], [0, 0])
+    return replace(data, rows=rows, labels=labels, lines=index)
 
 
 def _key_rows(data: Dataset, result: MarginResult) -> dict[str, list[Any]] | None:
@@ -51,7 +85,8 @@ def _key_rows(data: Dataset, result: MarginResult) -> dict[str, list[Any]] | Non
     rows, weights = (witness.rows, witness.weights) if witness else (result.support, result.weights)
     if rows is None or weights is None:
         return None
-    columns = {"rows": rows, "lines": data.lines[rows], "labels": data.labels[rows]}
+    places = data.places(rows)
+    columns = {"rows": rows, "lines": data.lines[places], "labels": data.labels[places]}
     return {name: values.tolist() for name, values in (columns | {"weights": weights}).items()}
 
 
@@ -72,7 +107,7 @@ def _as_json(
         "width": result.width,
         "bounds": result.bounds,
         "units": "standard" if scaling else "raw",
-        "shape": [len(data.rows), data.rows.n_columns],
+        "shape": [len(data), data.rows.n_columns],
         "target": data.target,
         "classes": result.classes.tolist(),
         "hyperplane": plane and {"w": plane.w.tolist(), "b": plane.b},
@@ -93,7 +128,7 @@ def _as_text(
     negative, positive = result.classes.tolist()
     source = f" in column {data.target!r}" if data.target else ""
     yield (
-        f"{len(data.rows):,} rows × {data.rows.n_columns:,} features; "
+        f"{len(data):,} rows × {data.rows.n_columns:,} features; "
         f"classes {negative!r} and {positive!r}{source}."
     )
     yield from _verdict(result, "standard deviations" if is_standardised else "raw units")

@@ -37,25 +37,34 @@ def _are_present(labels: Array) -> Array:
     return np.array([label not in missing for label in labels])
 
 
+def find_classes(labels: Array) -> tuple[Array, Array]:
+    """The classes in order, and each row's place among them."""
+    is_first = labels == labels[0]
+    other = int(np.argmin(is_first))
+    # Two comparisons find two classes far sooner than a sort.
+    if (is_first | (labels == labels[other])).all():
+        classes = np.unique(labels[[0, other]])
+        return classes, (is_first != (classes[0] == labels[0])).view(np.int8)
+    classes = np.unique(labels)
+    return classes, classes.searchsorted(labels)
+
+
 def two_classes(y: Any, n_rows: int) -> tuple[Array, Signs]:
     """The two labels in order, and for each row -1 if it has the smaller and +1 if the larger."""
     labels = as_labels(y, n_rows)
-    # Two comparisons find two classes far sooner than a sort.
-    is_first = labels == labels[0]
-    other = int(np.argmin(is_first))
-    if other == 0:
-        raise ValueError(
-            f"There is only one class, {labels[:1].tolist()[0]!r}, and a margin needs two."
-        )
-    if not (is_first | (labels == labels[other])).all():
-        found = list(dict.fromkeys(labels.tolist()))
+    try:
+        classes, codes = find_classes(labels)
+    except TypeError as error:
+        shown = " and ".join(map(repr, list(dict.fromkeys(labels.tolist()))[:2]))
+        raise ValueError(f"The labels {shown} cannot be ordered. Use one type.") from error
+    require_two(classes)
+    return classes, codes * np.int8(2) - np.int8(1)
+
+
+def require_two(classes: Array) -> None:
+    found = classes.tolist()
+    if len(found) == 1:
+        raise ValueError(f"There is only one class, {found[0]!r}, and a margin needs two.")
+    if len(found) > 2:
         shown = ", ".join(map(repr, found[:CLASSES_SHOWN])) + ", …" * (len(found) > CLASSES_SHOWN)
         raise ValueError(f"A margin lies between two classes, but there are {len(found)}: {shown}.")
-    try:
-        classes = np.sort(labels[[0, other]])
-    except TypeError as error:
-        raise ValueError(
-            f"The labels {labels[0]!r} and {labels[other]!r} cannot be ordered. Use one type."
-        ) from error
-    is_larger = is_first if classes[1] == labels[0] else ~is_first
-    return classes, is_larger.view(np.int8) * np.int8(2) - np.int8(1)

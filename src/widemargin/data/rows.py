@@ -51,6 +51,13 @@ class Rows:
         matrix = self.matrix
         return Csr(matrix.data, matrix.indices, matrix.indptr) if self.is_sparse else matrix
 
+    @classmethod
+    def stacked(cls, parts: Sequence[Rows]) -> Rows:
+        matrices = [part.matrix for part in parts]
+        if any(part.is_sparse for part in parts):
+            return cls(sparse.vstack(list(map(sparse.csr_array, matrices)), "csr"), parts[0].names)
+        return cls(np.concatenate(matrices), parts[0].names)
+
     def column_name(self, column: int) -> str:
         """The column as a message should name it."""
         return f"column {self.names[column]!r}" if self.names else f"column {column}"

@@ -14,10 +14,9 @@ from typing import Any
 
 import numpy as np
 
-try:
-    import sympy
-except ImportError as error:
-    raise ImportError('Formulas need SymPy: install the extra "widemargin[formula]".') from error
+from widemargin.runtime.extras import import_extra
+
+sympy = import_extra("sympy", "formula", "A formula")
 
 MAX_LENGTH, MAX_NESTING = 1000, 20
 LARGEST_NUMBER = 1e300

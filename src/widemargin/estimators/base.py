@@ -4,6 +4,7 @@ Estimators are dataclasses, whose generated __init__ is just what scikit-learn a
 """
 
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,14 @@ from widemargin.solvers.settings import Settings
 _BOOKKEEPING = ("n_iter_", "fit_status_", "shape_fit_", "class_weight_")
 
 
+def _callers_level() -> int:
+    """The `stacklevel` of the first frame outside this package."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("widemargin."):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Estimator(BaseEstimator):  # type: ignore[misc]
     verbose: bool | int = False
@@ -52,6 +61,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         from widemargin.estimators.persistence import to_sklearn
 
         return to_sklearn(self)
+
+    def _blank(self, X: Any) -> Any:
+        """One row of zeros, in the form of a Dask collection's chunks."""
+        row = np.zeros((1, X.shape[1]))
+        return type(X._meta)(row, columns=X.columns) if hasattr(X, "columns") else row
 
     def _saved(self) -> SavedEstimator:
         check_is_fitted(self)
@@ -106,4 +120,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.certificate_ = certificate
         if certificate.status != Status.OPTIMAL:
             advice = self._if_stalled * (certificate.status == Status.STALLED)
-            warnings.warn(certificate.shortfall + advice, ConvergenceWarning, stacklevel=4)
+            warnings.warn(
+                certificate.shortfall + advice, ConvergenceWarning, stacklevel=_callers_level()
+            )

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.estimators.kernel_base import KernelEstimator
 from widemargin.estimators.validation import check_classes, check_targets
 from widemargin.geometry.hyperplane import Hyperplane
@@ -39,6 +40,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
         self._adopt(space, PairwiseSupport.gather(codes, len(classes), pairs), machines)
         return self
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Array:
         """The class that wins the most pairs or, if probabilities were fitted, the likeliest."""
         if self.break_ties and self.decision_function_shape == "ovo":
@@ -51,6 +53,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
             codes = self._model.winners(scores, break_ties=self.break_ties)
         return np.asarray(self.classes_[codes])
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> Floats:
         """With two classes, a score that is positive for the second.
 
@@ -63,6 +66,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
             return scores
         return class_scores(scores, len(self.classes_), break_ties=True)
 
+    @lazy_on_dask
     def signed_distance(self, X: Any) -> Floats:
         """The distance from the boundary in the kernel's space; a column a pair, if several."""
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -5,20 +5,31 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.distributed.chunks import is_dask
+from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.estimators.classifier_base import KernelClassifier
 from widemargin.estimators.kernel_base import SoftMarginEstimator
-from widemargin.estimators.validation import POSITIVE_OR_INFINITE, RULES, Rule
+from widemargin.estimators.validation import (
+    POSITIVE_OR_INFINITE,
+    RULES,
+    Rule,
+    check_chunks,
+    check_parameters,
+)
 from widemargin.runtime.arrays import Floats
+from widemargin.training.class_weights import class_weights
 from widemargin.training.classification import Labelling
 from widemargin.training.hard_margin import fit_hard_margin
+from widemargin.training.passes import fit_hard_margin_in_passes
 from widemargin.training.soft_margin import fit_c_svc, fit_nu_svc, largest_nu
 from widemargin.training.task import Fitter
 
@@ -36,6 +47,7 @@ class _SoftMarginClassifier(KernelClassifier, SoftMarginEstimator):
     random_state: Any = None
 
     @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class, in the order of `classes_`."""
         scores = self._scores(X)
@@ -46,6 +58,7 @@ class _SoftMarginClassifier(KernelClassifier, SoftMarginEstimator):
         return self._calibration.probabilities(scores)
 
     @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
+    @lazy_on_dask
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`."""
         return np.asarray(np.log(self.predict_proba(X)))
@@ -188,6 +201,25 @@ class HardMarginSVC(KernelClassifier):
 
     kernel: str | Callable[[Any, Any], Any] = "linear"
     fit_intercept: bool = True
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit each pair of classes. With the linear kernel a Dask collection is never collected."""
+        if not (is_dask(X) and self.kernel == "linear"):
+            return super().fit(X, y, sample_weight)
+        check_parameters(self, self._rules)
+        survey = check_chunks(self, X, y, sample_weight)
+        assert survey.classes is not None
+        codes = survey.classes.searchsorted(survey.sample.y)
+        factors = class_weights(None, survey.classes, codes, survey.sample.weights)
+        with self._solving() as (settings, progress):
+            model, machines = fit_hard_margin_in_passes(
+                survey, self.fit_intercept, settings, progress
+            )
+        self.classes_, self.class_weight_ = survey.classes, factors
+        self.shape_fit_ = survey.n_rows, self.n_features_in_
+        self._hold(model)
+        self._account_for(machines)
+        return self
 
     def _fitter(self, labelling: Labelling, sample_weights: Floats) -> Fitter:
         return partial(fit_hard_margin, fit_intercept=bool(self.fit_intercept))

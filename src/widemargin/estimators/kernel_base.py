@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.distributed.collections import collected
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.validation import (
     check_parameters,
@@ -56,6 +57,7 @@ class KernelEstimator(Estimator):
     def _space(self, X: Any, sample_weight: Any, *, has_intercept: bool = True) -> Space:
         """Check the parameters and the training input."""
         check_parameters(self, self._rules)
+        X = collected(X)
         if self.kernel == "precomputed" and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if not callable(self.kernel):
@@ -78,6 +80,9 @@ class KernelEstimator(Estimator):
         self._samples = space.X if callable(self.kernel) else None
         samples = space.X if callable(self.kernel) else space.X.matrix
         self.shape_fit_ = getattr(samples, "shape", (len(space.weights),))
+        self._account_for(machines)
+
+    def _account_for(self, machines: Sequence[Machine]) -> None:
         self.n_iter_: Any = np.array([machine.iterations for machine in machines], np.int32)
         found = Certificate.joint([machine.certificate for machine in machines])
         self.fit_status_ = int(found.status != Status.OPTIMAL)
@@ -85,7 +90,9 @@ class KernelEstimator(Estimator):
 
     def _hold(self, model: KernelModel) -> None:
         self._model, support = model, model.support
-        self.support_ = support.rows.astype(np.int32)
+        self.support_ = support.rows.astype(
+            np.int32 if support.rows.max(initial=0) < 2**31 else np.intp
+        )
         self.n_support_ = support.counts.astype(np.int32)
         self.support_vectors_ = np.empty((0, 0)) if model.vectors is None else model.vectors.matrix
         self.dual_coef_, self.intercept_ = support.coefficients, model.intercepts

@@ -9,6 +9,8 @@ from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.distributed.chunks import is_dask
+from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.estimators import validation
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.classifier_base import hyperplanes
@@ -23,6 +25,7 @@ from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.settings import Settings
 from widemargin.training.class_weights import class_weights
 from widemargin.training.linear import LinearFit, OneAgainstRest, fit_jointly, fit_planes
+from widemargin.training.passes import Objective, fit_planes_in_passes
 
 LINEAR_RULES = RULES | {
     "dual": either(BOOLEAN, one_of("auto")),
@@ -63,6 +66,32 @@ class _LinearEstimator(Estimator):
         validation.check_parameters(self, self._rules)
         rows = validation.check_rows(self, X, reset=True)
         return Design.of(rows, self.fit_intercept, self.intercept_scaling)
+
+    def _fit_in_passes(self, X: Any, y: Any, sample_weight: Any, *, is_squared: bool) -> Self:
+        validation.check_parameters(self, self._rules)
+        for name, value in (("penalty", "l1"), ("multi_class", "crammer_singer")):
+            if getattr(self, name, None) == value:
+                raise ValueError(
+                    f"{name}={value!r} cannot run on a Dask collection, since its solver works "
+                    "row by row. Leave it out, or compute() the data first."
+                )
+        survey = validation.check_chunks(self, X, y, sample_weight)
+        (_, rows, labels, weights), classes = survey.sample, survey.classes
+        objective = Objective(self.C, is_squared, epsilon=getattr(self, "epsilon", 0.0))
+        if classes is not None:
+            factors = class_weights(
+                self.class_weight, classes, classes.searchsorted(labels), weights
+            )
+            objective = replace(objective, classes=classes, factors=factors)
+        design = Design.of(rows, self.fit_intercept, self.intercept_scaling)
+        with self._solving() as (settings, progress):
+            fit = fit_planes_in_passes(
+                survey, design, objective, settings, progress, self._previous
+            )
+        if classes is not None:
+            self.classes_ = classes
+        self._adopt(fit)
+        return self
 
     def _settings(self) -> Settings:
         return replace(super()._settings(), tol=self.tol, max_iterations=self.max_iter)
@@ -149,6 +178,8 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the planes. A row of weight 0 counts as absent."""
+        if is_dask(X):
+            return self._fit_in_passes(X, y, sample_weight, is_squared=self.loss != "hinge")
         design, is_joint = self._design(X), self.multi_class == "crammer_singer"
         if (self.penalty, self.loss, is_joint) == ("l1", "hinge", False):
             raise ValueError(
@@ -173,11 +204,13 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
         self._adopt(fit)
         return self
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> Floats:
         """With two classes, a score that is positive for the second; otherwise one for each."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Array:
         """The class with the highest score."""
         codes = highest(self._scores(X))
@@ -215,17 +248,20 @@ class LinearSVR(RegressorMixin, _LinearEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the plane. A row of weight 0 counts as absent."""
+        is_squared = self.loss == "squared_epsilon_insensitive"
+        if is_dask(X):
+            return self._fit_in_passes(X, y, sample_weight, is_squared=is_squared)
         design = self._design(X)
         weights = validation.check_weights(sample_weight, len(design.rows))
         targets = validation.check_values(self, y, len(weights))
         warn_if_tube_covers(targets[weights > 0], self.epsilon)
-        is_squared = self.loss.startswith("squared")
         loss = Loss.of(targets, self.C * weights, is_squared=is_squared, epsilon=self.epsilon)
         with self._solving() as (settings, progress):
             fit = fit_planes(design, [loss], settings, progress, self._previous)
         self._adopt(fit)
         return self
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Floats:
         """The plane's value at each row."""
         return self._scores(X)[:, 0]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
+from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.estimators.kernel_base import SoftMarginEstimator
 from widemargin.models.kernel_model import KernelModel
 from widemargin.runtime.arrays import Floats, Indices
@@ -39,18 +40,22 @@ class OneClassSVM(OutlierMixin, SoftMarginEstimator):  # type: ignore[misc]
         self._fit_one_machine(space, space.weights, partial(fit_one_class, nu=self.nu))
         return self
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> Floats:
         """Negative for an outlier."""
         return self._scores(X)[:, 0]
 
+    @lazy_on_dask
     def signed_distance(self, X: Any) -> Floats:
         """The distance from the boundary in the kernel's space."""
         return np.asarray(self.decision_function(X) / self._model.norms[0])
 
+    @lazy_on_dask
     def score_samples(self, X: Any) -> Floats:
         """The decision function without its offset."""
         return np.asarray(self.decision_function(X) + self.offset_)
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Indices:
         """-1 for an outlier, and +1 otherwise."""
         return np.where(self._scores(X, signs_only=True)[:, 0] < 0, -1, 1)

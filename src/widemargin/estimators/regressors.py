@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
+from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.estimators.kernel_base import SoftMarginEstimator
 from widemargin.estimators.validation import POSITIVE_OR_INFINITE, RULES, Rule, check_values
 from widemargin.runtime.arrays import Floats
@@ -29,6 +30,7 @@ class _KernelRegressor(RegressorMixin, SoftMarginEstimator):  # type: ignore[mis
         self._fit_one_machine(space, targets, self._fitter())
         return self
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Floats:
         """The fitted function's value at each row."""
         return self._scores(X)[:, 0]

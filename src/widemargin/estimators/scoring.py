@@ -15,6 +15,8 @@ from widemargin.tuning.trials import Outcome
 def sklearn_scorer(
     scoring: Any, template: Any, examples: Examples, is_weighted: bool
 ) -> Callable[[Outcome], float]:
+    if scoring in ("neg_log_loss", "neg_brier_score") and not hasattr(template, "predict_proba"):
+        raise ValueError(f"scoring={scoring!r} needs probability=True.")
     return partial(_score, get_scorer(scoring), template, examples, is_weighted)
 
 

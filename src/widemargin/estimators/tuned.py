@@ -13,6 +13,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.distributed.collections import collected
 from widemargin.estimators import validation
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.classifiers import SVC, wants_probabilities
@@ -73,6 +74,7 @@ class _Tuned(Estimator):
     ) -> Self:
         """Search, then fit the best setting to all the rows. `groups` is for `cv`."""
         validation.check_parameters(self, self._rules)
+        X, y, sample_weight, groups = map(collected, (X, y, sample_weight, groups))
         examples = self._examples(X, y, sample_weight)
         labels = (
             examples.targets if examples.classes is None else examples.classes[examples.targets]

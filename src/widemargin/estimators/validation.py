@@ -6,12 +6,15 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from widemargin.data.convert import as_rows
-from widemargin.data.labels import as_labels
+from widemargin.data.labels import as_labels, find_classes
 from widemargin.data.rows import Rows
+from widemargin.distributed.collections import as_chunks, collected
+from widemargin.distributed.survey import Survey
 from widemargin.runtime.arrays import Array, Floats, Indices
 
 Rule = tuple[Callable[[Any], Any], str]
@@ -95,10 +98,23 @@ def check_rows(estimator: Any, X: Any, *, reset: bool) -> Rows:
     return Rows(as_rows(matrix).matrix, None if names is None else tuple(names))
 
 
+def check_chunks(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Survey:
+    """The first pass over a Dask collection."""
+    survey = Survey.of(as_chunks(X, y, sample_weight), has_classes=is_classifier(estimator))
+    vars(estimator).pop("feature_names_in_", None)
+    estimator.n_features_in_ = survey.sample.rows.n_columns
+    if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
+        estimator.feature_names_in_ = np.array(list(X.columns), object)
+    if survey.classes is not None:
+        check_classes(survey.classes.repeat(3))  # repeated, lest they look like values
+    return survey
+
+
 def check_targets(estimator: Any, y: Any, n_rows: int) -> Array:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    y = collected(y)
     is_plain = type(y) in (np.ndarray, list) and np.ndim(y) == 1 and not np.iscomplexobj(y)
     return as_labels(y if is_plain else column_or_1d(y, warn=True), n_rows)
 
@@ -111,13 +127,13 @@ def check_classes(labels: Array) -> tuple[Array, Indices]:
     """The classes in order, and each row's place among them."""
     if labels.dtype.kind not in "iubU":
         check_classification_targets(labels)
-    classes = np.unique(labels)
+    classes, codes = find_classes(labels)
     if len(classes) < 2:
         raise ValueError(
             "The number of classes has to be greater than one; got 1 class, "
             f"{classes.tolist()[0]!r}."
         )
-    return classes, classes.searchsorted(labels)
+    return classes, codes.astype(np.intp, copy=False)
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> Floats:
@@ -127,7 +143,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats:
     if isinstance(sample_weight, Real):
         sample_weight = np.full(n_rows, sample_weight)
     weights = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        collected(sample_weight), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
     )
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")

@@ -22,8 +22,9 @@ def _write(stream: BinaryIO, columns: list[pl.Series]) -> None:
 
 def _inert(cells: pl.Series) -> pl.Series:
     """An apostrophe goes before whatever would be taken for a formula."""
-    if cells.dtype not in (pl.String, pl.Categorical):
+    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+        raise ValueError(f"A CSV file cannot hold a column of {cells.dtype}.")
+    if cells.dtype != pl.String:
         return cells
-    cells = cells.cast(pl.String)
     is_risky = (cells.str.contains(_FORMULA) & ~cells.str.contains(_NUMBER)).fill_null(False)
     return ("'" + cells).zip_with(is_risky, cells) if is_risky.any() else cells

@@ -62,4 +62,5 @@ def is_day_first(table: Table, name: str, otherwise: bool | None) -> bool | None
 
 
 def _parts(cells: pl.Series) -> pl.DataFrame:
-    return cells.cast(pl.String).str.to_lowercase().str.extract_groups(_PARTS).struct.unnest()
+    texts = cells.cast(pl.String).str.replace(r"^(\d{4})[-/](\d\d)$", "${1}-${2}-01")  # a month
+    return texts.str.to_lowercase().str.extract_groups(_PARTS).struct.unnest()

@@ -8,30 +8,32 @@ import numpy as np
 import polars as pl
 
 from widemargin.files.layout import Layout, find_layout, find_ragged_line
-from widemargin.files.table import Table, require_distinct, stripped
+from widemargin.files.table import Dialect, Expected, Table, require_distinct, stripped
 from widemargin.runtime.arrays import Indices
 
 
 def read_delimited(
-    blocks: Iterator[str], header: bool | None = None, expected: Collection[str] = ()
+    blocks: Iterator[str], header: bool | None, expected: Expected, encoding: str | None = None
 ) -> Iterator[Table]:
-    """A table for each block that has rows. `expected` columns are kept even if empty."""
-    first = next(blocks)
-    layout, names = find_layout(first, header), None
+    """A table for each block that has rows. Expected columns are kept even if empty."""
+    first, names = next(blocks), None
+    layout = find_layout(first, header, expected.names if expected.dialect.has_header else ())
+    dialect = Dialect(layout.separator, None, encoding, any(layout.names))
     *skipped, body = first.split("\n", layout.lines_before)
     lines_before = layout.lines_before
     for text in chain([body if len(skipped) == lines_before else ""], blocks):
-        columns, lines = _rows(text, replace(layout, lines_before=lines_before))
+        columns, lines, n_blank = _rows(text, replace(layout, lines_before=lines_before))
         lines_before += text.count("\n")
         if len(lines):
-            names = names or _names(columns, layout.names, expected)
-            yield Table({name: columns[place] for place, name in names.items()}, lines)
+            names = names or _names(columns, layout.names, expected.names)
+            named = {name: columns[place] for place, name in names.items()}
+            yield Table(named, lines, dialect=dialect, n_blank=n_blank)
     if names is None:
         raise ValueError("The file has a header but no rows.")
 
 
-def _rows(text: str, layout: Layout) -> tuple[list[pl.Series], Indices]:
-    """The columns of the rows that hold anything, and the line on which each row starts."""
+def _rows(text: str, layout: Layout) -> tuple[list[pl.Series], Indices, int]:
+    """The columns of the rows that hold anything, their lines, and how many lie blank between."""
     cells = _split(text, layout)
     lines = layout.lines_before + 1 + np.arange(len(cells))
     if '"' in text:  # a quoted cell may span lines
@@ -39,7 +41,9 @@ def _rows(text: str, layout: Layout) -> tuple[list[pl.Series], Indices]:
         lines += (breaks.cum_sum() - breaks).to_numpy()
     cells = pl.DataFrame([stripped(column) for column in cells])
     has_content = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-    return [column.alias("") for column in cells.filter(has_content)], lines[has_content.to_numpy()]
+    kept = has_content.arg_true().to_numpy()
+    n_blank = int(kept[-1]) + 1 - len(kept) if len(kept) else 0
+    return [column.alias("") for column in cells.filter(has_content)], lines[kept], n_blank
 
 
 def _split(text: str, layout: Layout) -> pl.DataFrame:
@@ -51,8 +55,15 @@ def _split(text: str, layout: Layout) -> pl.DataFrame:
     schema = {str(place): pl.String for place in range(len(layout.names))}
     # The first line sets the width for Polars, so it gets a full one.
     header = layout.separator.join(schema)
+    # If no cell starts with a quotation mark, any others are inches or the like.
+    quote = '"' if f'{layout.separator}"' in text or '\n"' in text or text[:1] == '"' else None
     try:
-        return pl.read_csv(f"{header}\n{text}".encode(), separator=layout.separator, schema=schema)
+        return pl.read_csv(
+            f"{header}\n{text}".encode(),
+            separator=layout.separator,
+            schema=schema,
+            quote_char=quote,
+        )
     except pl.exceptions.PolarsError as error:
         if line := find_ragged_line(text, layout):
             message = f"Line {line} has more cells than the table's {len(schema)} columns."

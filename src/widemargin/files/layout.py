@@ -4,11 +4,15 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
+from widemargin.files.table import folded
+
 SEPARATORS = "\t;|, "  # on a tie the earlier wins, since commas and spaces also occur inside cells
 RECORDS_SAMPLED = 200
+TITLES_SEARCHED = 20
 MAX_COLUMNS = 100_000
 
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "."]
@@ -34,26 +38,42 @@ class _Record:
     last_line: int
 
 
-def find_layout(text: str, header: bool | None) -> Layout:
+def find_layout(text: str, header: bool | None, names: Collection[str] = ()) -> Layout:
+    """A row that holds all of `names` is the header, however the rest looks."""
     samples = {separator: _sample(text, separator) for separator in SEPARATORS}
     separator = max(SEPARATORS, key=lambda candidate: _regularity(samples[candidate], candidate))
-    records = samples[separator]
-    if not records:
+    if not samples[separator]:
         raise ValueError("The file is empty.")
-    width = _usual_width(records)
+    wanted = set(map(folded, names)) if header is not False else set()
+    headers = (
+        (candidate, place)
+        for candidate in (separator, *SEPARATORS)
+        for place, record in enumerate(samples[candidate][:TITLES_SEARCHED] if wanted else [])
+        if wanted <= set(map(folded, record.cells))
+    )
+    separator, n_titles = next(headers, (separator, None))
+    if n_titles is not None and len(samples[separator][n_titles].cells) == 1:
+        separator = "\t"  # a lone column, whose cells may hold commas or spaces
+    records = samples[separator]
+    width = _usual_width(records[n_titles:])
     if width > MAX_COLUMNS:
         raise ValueError(f"The table has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
-    first, *body = records[_count_titles(records, width) :]
+    first, *body = records[_count_titles(records, width) if n_titles is None else n_titles :]
     below = [record.cells for record in body]
-    if not (_is_header(first.cells, below) if header is None else header):
+    if not (n_titles is not None or (_is_header(first.cells, below) if header is None else header)):
         return Layout(separator, [""] * width, first.lines_before)
+    return Layout(separator, _names(first, below, width), first.last_line)
+
+
+def _names(first: _Record, below: list[list[str]], width: int) -> list[str]:
     names = first.cells
     if len(names) == width + 1 and names[0] == "#":  # numpy.savetxt writes its header as a comment
         names = names[1:]
     names[0] = names[0].removeprefix("# ")
     if len(names) == width - 1 and all(row[-1] for row in below):  # R leaves its row labels unnamed
-        names = ["", *names]
-    return Layout(separator, names + [""] * (width - len(names)), first.last_line)
+        are_labels = 1 < len({row[0] for row in below}) == len(below)
+        return ["", *names] if are_labels else names
+    return names + [""] * (width - len(names))
 
 
 def find_ragged_line(text: str, layout: Layout) -> int | None:
@@ -115,8 +135,9 @@ def _is_header(cells: list[str], body: list[list[str]]) -> bool:
     """Whether a record is unlike the rows below it."""
     named = [(cell, _column(body, place)) for place, cell in enumerate(cells) if cell]
     words = [(cell, below) for cell, below in named if not _NUMBER.fullmatch(cell)]
-    if len(words) == len(named):
-        return True
+    if len(words) == len(named):  # in a table of nothing but words, a row of data recurs below
+        has_numbers = any(map(_NUMBER.fullmatch, body[0])) if body else True
+        return has_numbers or 2 * sum(cell in below for cell, below in words) <= len(words)
     if any(cell in below for cell, below in words):
         return False
     # pandas numbers unnamed columns 0, 1, …, and writes whole floats as 5.0.

@@ -50,6 +50,13 @@ class LibsvmData:
     def __len__(self) -> int:
         return len(self.y)
 
+    def shifted(self, offset: int) -> "LibsvmData":
+        arrays, (height, width) = (
+            (self.X.data, self.X.indices + offset, self.X.indptr),
+            self.X.shape,
+        )
+        return LibsvmData(sparse.csr_array(arrays, (height, width + offset)), self.y, self.lines)
+
     @property
     def first_index(self) -> int:
         """1, unless the file uses index 0."""

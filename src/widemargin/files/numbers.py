@@ -37,10 +37,13 @@ def parse_numbers(cells: pl.Series, decimal: str | None = None) -> pl.Series:
     return by_value(cells, lambda cells: _parsed(cells, decimal or "."))
 
 
-def decimal_mark(table: Table, names: Iterable[str]) -> str | None:
-    """The mark that these columns show, if any. If they leave a doubt, the user must say."""
+def decimal_mark(table: Table, names: Iterable[str], usual: str | None = None) -> str | None:
+    """The mark that these columns show, if any. A doubt is settled by `usual`, or by the user."""
     texts = {name: cells for name in names if (cells := table.columns[name]).dtype == pl.String}
-    if not any(cells.str.contains(r"\d,\d|^-?,\d").any() for cells in texts.values()):
+    # Where decimal commas are at home, 2.500 may be a thousand times what it seems.
+    separator = table.dialect.separator
+    telling = r"[.,]\d" if usual == "," or separator == ";" else r"(^|[-\d]),\d"
+    if not any(cells.str.contains(telling).any() for cells in texts.values()):
         return None
     # The cells that make sense only with a point, only with a comma, or with either.
     found: dict[str, list[tuple[int, str]]] = {".": [], ",": [], "either": []}
@@ -55,12 +58,14 @@ def decimal_mark(table: Table, names: Iterable[str]) -> str | None:
     points, commas, doubtful = found.values()
     # One stray comma is too little to turn 1.234 into a thousand.
     is_lone = len(commas) == 1 and "." not in texts[commas[0][1]][commas[0][0]]
-    if commas and not points and not (doubtful and is_lone):
+    if commas and not points and (usual == "," or not (doubtful and is_lone)):
         return ","
     if points and not commas:
         return "."
     if not (suspects := commas or doubtful):
         return None
+    if usual and not commas and usual != separator:
+        return usual
     row, name = suspects[0]
     raise ValueError(
         f"{table.place(row, name)}: {texts[name][row]!r} leaves the file's decimal mark "

@@ -1,25 +1,30 @@
 """The one reader of data files. It tells the format from the contents."""
 
-import io
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import polars as pl
-
+from widemargin.files import source
 from widemargin.files.delimited import read_delimited
 from widemargin.files.libsvm_data import OPENING, LibsvmData, looks_like_libsvm, parse_blocks
-from widemargin.files.source import byte_blocks, check_size, joined, limited, text_blocks
-from widemargin.files.table import Table, table_of
+from widemargin.files.parquet_set import PART_CELLS, Part, parts_of
+from widemargin.files.source import (
+    byte_blocks,
+    check_size,
+    find_encoding,
+    joined,
+    limited,
+    text_blocks,
+)
+from widemargin.files.table import Expected, Table, table_of
 
 Batch: TypeAlias = Table | LibsvmData
 
 PARQUET_SIGNATURE, ZIP_SIGNATURE = b"PAR1", b"PK\x03\x04"
 MAX_CELLS = 1 << 29  # of a Parquet file that is read whole
-BATCH_CELLS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -33,24 +38,24 @@ class Reading:
     sheet: str | None = None
 
 
-def read_whole(data: Any, reading: Reading, expected: Collection[str] = ()) -> Batch:
+def read_whole(data: Any, reading: Reading, expected: Expected | None = None) -> Batch:
     """`data` is a path or a data frame."""
     if not isinstance(data, str | os.PathLike):
         return data if isinstance(data, Batch) else table_of(data)
     if Path(data).is_file():
         check_size(Path(data).stat().st_size)
-    return next(_read(data, reading, expected, is_whole=True))
+    return next(_read(data, reading, expected or Expected(), is_whole=True))
 
 
 def read_batches(
-    path: str | os.PathLike[str], reading: Reading, expected: Collection[str] = ()
+    path: str | os.PathLike[str], reading: Reading, expected: Expected | None = None
 ) -> Iterator[Batch]:
     """A file of any length, in pieces of bounded size. A workbook comes in one piece."""
-    return _read(path, reading, expected, is_whole=False)
+    return _read(path, reading, expected or Expected(), is_whole=False)
 
 
 def _read(
-    path: str | os.PathLike[str], reading: Reading, expected: Collection[str], *, is_whole: bool
+    path: str | os.PathLike[str], reading: Reading, expected: Expected, *, is_whole: bool
 ) -> Iterator[Batch]:
     blocks = byte_blocks(path)
     head = next(blocks, b"")
@@ -66,31 +71,26 @@ def _read(
     else:
         blocks = limited(blocks) if is_whole else blocks
         if is_whole and not looks_like_libsvm(head[:OPENING].decode("latin-1")):
-            blocks = iter([joined(blocks)])  # then all of the text shows its encoding
-        texts = text_blocks(blocks, reading.encoding)
+            blocks = iter([head := joined(blocks)])  # then all of the text shows its encoding
+        elif len(head) == source.BLOCK_BYTES:
+            head = head.rpartition(b"\n")[0]
+        encoding = reading.encoding or find_encoding(head, expected.dialect.encoding)
+        texts = text_blocks(blocks, encoding)
         texts = chain([first := next(texts)], texts)
         if not looks_like_libsvm(first):
-            yield from read_delimited(texts, reading.header, expected)
+            yield from read_delimited(texts, reading.header, expected, encoding)
         elif is_whole:
             yield LibsvmData.joined([piece for block in parse_blocks(texts) for piece in block])
         else:
             yield from filter(len, map(LibsvmData.joined, parse_blocks(texts)))
 
 
-def _read_parquet(source: Path | bytes, *, is_whole: bool) -> Iterator[Table]:
-    try:
-        file = source.resolve() if isinstance(source, Path) else io.BytesIO(source)
-        frame = pl.scan_parquet(file, glob=False, hive_partitioning=False)
-        count, width = frame.select(pl.len()).collect().item(), len(frame.collect_schema())
-        if not count * width:
-            raise ValueError("The file has no rows.")
-        if is_whole and count * width > MAX_CELLS:
-            raise ValueError(
-                f"The file holds more than the limit of {MAX_CELLS:,} cells. "
-                "To stream it, name its folder."
-            )
-        length = count if is_whole else 1 + BATCH_CELLS // width
-        for start in range(0, count, length):
-            yield table_of(frame.slice(start, length).collect(), start)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise ValueError(f"The Parquet file is damaged: {str(error).splitlines()[0]}") from error
+def _read_parquet(file: Path | bytes, *, is_whole: bool) -> Iterator[Table]:
+    if not (parts := parts_of(file, MAX_CELLS if is_whole else PART_CELLS)):
+        raise ValueError("The file has no rows.")
+    if is_whole and len(parts) > 1:
+        raise ValueError(
+            f"The file holds more than the limit of {MAX_CELLS:,} cells. "
+            "To stream it, name its folder."
+        )
+    return map(Part.read, parts)

@@ -49,10 +49,20 @@ def check_size(size: int) -> None:
         raise ValueError(f"The file holds more than the limit of {MAX_BYTES / 2**30:g} GiB.")
 
 
-def text_blocks(blocks: Iterator[bytes], encoding: str | None = None) -> Iterator[str]:
-    """Text with plain line feeds, cut between rows. The first block shows the encoding."""
-    block, following, rest = next(blocks, b""), next(blocks, b""), ""
-    encoding = encoding or _encoding(block.rpartition(b"\n")[0] if following else block)
+def find_encoding(sample: bytes, usual: str | None = None) -> str:
+    """A short file fits many encodings. If `usual` is among them, it is the one."""
+    matches = charset_normalizer.from_bytes(sample)
+    if (best := matches.best()) is None:
+        raise ValueError("The file is not text in a known encoding. Name one with --encoding.")
+    is_unicode = best.bom or best.encoding in ("ascii", "utf_8")
+    if usual and not is_unicode and any(usual in match.could_be_from_charset for match in matches):
+        return usual
+    return best.encoding.replace("ascii", "utf_8")  # later blocks may go beyond ASCII
+
+
+def text_blocks(blocks: Iterator[bytes], encoding: str) -> Iterator[str]:
+    """Text with plain line feeds, cut between rows."""
+    block, following = next(blocks, b""), next(blocks, b"")
     try:
         "".encode(encoding)  # refuses the codecs that are not for text, such as zlib
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
@@ -69,13 +79,6 @@ def text_blocks(blocks: Iterator[bytes], encoding: str | None = None) -> Iterato
             f"The file cannot be read as {encoding}: {error}. Name its encoding with --encoding."
         ) from error
     yield text
-
-
-def _encoding(sample: bytes) -> str:
-    match = charset_normalizer.from_bytes(sample).best()
-    if match is None:
-        raise ValueError("The file is not text in a known encoding. Name one with --encoding.")
-    return match.encoding.replace("ascii", "utf_8")  # later blocks may go beyond ASCII
 
 
 def _last_row_end(text: str) -> int:

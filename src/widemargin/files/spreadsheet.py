@@ -42,8 +42,10 @@ def sheet_text(data: bytes, sheet: str | None) -> str:
 
 
 def _cell(value: Any) -> Any:
-    """A workbook keeps every number as a float."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    """Every number comes as a float. None may be written like 1.125, a thousand in some lands."""
+    if not isinstance(value, float):
+        return value
+    return int(value) if value.is_integer() else re.sub(r"\.\d{3}$", r"\g<0>0", repr(value))
 
 
 def _check_extents(data: bytes) -> None:

@@ -3,8 +3,9 @@
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,24 @@ from widemargin.runtime.arrays import Indices
 NAMES_SHOWN = 8
 
 
+@dataclass(frozen=True)
+class Dialect:
+    """How a text file was written. A model keeps its own, to settle doubts about a later file."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    has_header: bool = True
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a model knows of the files that it will be given."""
+
+    names: Sequence[str] = ()
+    dialect: Dialect = Dialect()
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Text is stripped, and null where empty. The series have no names, which Polars interprets."""
@@ -22,6 +41,9 @@ class Table:
     columns: dict[str, pl.Series]
     lines: Indices  # where each row is
     is_typed: bool = False  # a frame, whose rows count from 0; lines of a text file count from 1
+    categorical: frozenset[str] = frozenset()  # the columns that a frame declares so
+    dialect: Dialect = Dialect()
+    n_blank: int = 0  # rows between the others that were skipped
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -32,16 +54,16 @@ class Table:
 
     def match(self, wanted: str) -> str | None:
         """The column of this name, whatever its letter case, spacing or Unicode form."""
-        if wanted in self.columns:
+        if (wanted := str(wanted)) in self.columns:
             return wanted
-        matches = [name for name in self.columns if _folded(name) == _folded(wanted)]
+        matches = [name for name in self.columns if folded(name) == folded(wanted)]
         return matches[0] if len(matches) == 1 else None
 
     def find_column(self, wanted: str) -> str:
         if (name := self.match(wanted)) is not None:
             return name
         names = list(self.columns)
-        if close := difflib.get_close_matches(wanted, names):
+        if close := difflib.get_close_matches(str(wanted), names):
             hint = f"Did you mean {' or '.join(map(repr, close))}?"
         else:
             more = ", …" * (len(names) > NAMES_SHOWN)
@@ -61,11 +83,12 @@ def require_distinct(names: Iterable[str]) -> None:
 def table_of(frame: Any, first_row: int = 0) -> Table:
     """From a Polars or pandas frame, or a dict of columns."""
     if isinstance(frame, pl.DataFrame):
-        pairs = [(series.name, series) for series in frame]
+        given: list[tuple[str, Any]] = [(series.name, series) for series in frame]
     elif isinstance(frame, Mapping) or hasattr(frame, "iloc"):
-        pairs = [(str(name), _series(values)) for name, values in frame.items()]
+        given = [(str(name), values) for name, values in frame.items()]
     else:
         raise TypeError(f"Expected a data frame or a path, not {type(frame).__name__}.")
+    pairs = [(name, _series(values)) for name, values in given]
     require_distinct(name for name, _ in pairs)
     lengths = {len(series) for _, series in pairs}
     if len(lengths) != 1:
@@ -75,7 +98,9 @@ def table_of(frame: Any, first_row: int = 0) -> Table:
         for name, series in pairs
         if not name.startswith("__index_level_")  # pandas' row labels, in a Parquet file
     }
-    return Table(columns, first_row + np.arange(lengths.pop()), is_typed=True)
+    kinds = {name: str(getattr(values, "dtype", "")).lower() for name, values in given}
+    categorical = frozenset(name for name in kinds if kinds[name].startswith(("categor", "enum")))
+    return Table(columns, first_row + np.arange(lengths.pop()), True, categorical)
 
 
 def stripped(cells: pl.Series) -> pl.Series:
@@ -84,26 +109,30 @@ def stripped(cells: pl.Series) -> pl.Series:
 
 
 def _series(values: Any) -> pl.Series:
-    is_categorical = str(getattr(values, "dtype", "")) == "category"
-    array = np.asarray(values)
+    if isinstance(values, pl.Series):
+        return values
+    array = np.asarray(values, object) if isinstance(values, list) else np.asarray(values)
     if array.ndim != 1:
         raise ValueError("Each column must be a sequence of single values.")
     if array.dtype.kind in "mM":
         return pl.Series(array.astype(f"{array.dtype.kind}8[us]"))
-    if array.dtype.kind in "fiub" and not is_categorical:
+    if array.dtype.kind in "fiub":
         return pl.Series(array.astype(np.float64) if array.dtype.kind == "f" else array)
-    gaps = values.isna() if hasattr(values, "isna") else [value is None for value in values]
-    texts = [None if is_gap else str(value) for value, is_gap in zip(values, gaps, strict=True)]
-    return pl.Series(texts, dtype=pl.Categorical if is_categorical else pl.String)
+    is_gap = np.asarray(values.isna() if hasattr(values, "isna") else np.equal(array, None))  # type: ignore[call-overload]
+    present = array[~is_gap].tolist()
+    is_numeric = all(issubclass(kind, Real | np.bool_) for kind in set(map(type, present)))
+    cells = pl.Series(np.array(present)) if is_numeric else pl.Series(list(map(str, present)))
+    return cells.gather(pl.Series((~is_gap).cumsum() - 1).set(pl.Series(is_gap), None))
 
 
 def _plain(cells: pl.Series) -> pl.Series:
-    if cells.dtype == pl.Enum:
-        return cells.cast(pl.String).cast(pl.Categorical)
+    if isinstance(cells.dtype, pl.BaseExtension):  # such as pandas' periods
+        cells = cells.ext.storage()
     if cells.dtype in (pl.Duration, pl.Time):
         return cells.cast(pl.Duration("us")).cast(pl.Int64) / 1e6
-    return stripped(cells.cast(pl.String)) if cells.dtype in (pl.String, pl.Null) else cells
+    is_text = cells.dtype in (pl.String, pl.Null, pl.Categorical, pl.Enum)
+    return stripped(cells.cast(pl.String)) if is_text else cells
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

@@ -9,6 +9,9 @@ import numpy as np
 from widemargin.data.convert import as_rows
 from widemargin.data.moments import column_moments
 from widemargin.data.rows import Names
+from widemargin.distributed.chunks import is_chunked
+from widemargin.distributed.collections import as_chunks
+from widemargin.distributed.survey import chunk_moments
 from widemargin.runtime.arrays import Array, Floats
 
 # A leading group of columns dominates if it holds this share of the squared distances, and each
@@ -78,7 +81,7 @@ def diagnose_scale(X: Any) -> ScaleDiagnosis:
 
     Parameters
     ----------
-    X : array-like, sparse matrix or data frame of shape (n, d)
+    X : array-like, sparse matrix, data frame or Dask collection of shape (n, d)
 
     Examples
     --------
@@ -86,6 +89,9 @@ def diagnose_scale(X: Any) -> ScaleDiagnosis:
     >>> diagnosis.dominant, diagnosis.invisible
     ((0,), (1,))
     """
+    if is_chunked(X):
+        moments, names = chunk_moments(as_chunks(X))
+        return _diagnose(names, moments.deviation)
     rows = as_rows(X)
     return _diagnose(rows.names, column_moments(rows)[1])
 

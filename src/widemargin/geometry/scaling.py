@@ -9,6 +9,8 @@ import numpy as np
 from widemargin.data.convert import as_rows
 from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
+from widemargin.distributed.chunks import Chunk, Chunks
+from widemargin.distributed.survey import chunk_moments
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.runtime.arrays import Floats
 
@@ -46,6 +48,9 @@ class Scaling:
         w = plane.w / self.scale
         return Hyperplane(w, plane.b - float(w @ self.centre))
 
+    def _of_chunk(self, chunk: Chunk) -> Chunk:
+        return chunk._replace(rows=chunk.rows.standardised(self.centre, self.scale))
+
     def _rows(self, X: Any) -> Rows:
         rows = as_rows(X)
         if rows.n_columns != len(self.scale):
@@ -75,6 +80,10 @@ def standardize(X: Any) -> tuple[Any, Scaling]:
     scaling : Scaling
         Scales further rows alike, and takes rows and planes back to the original units.
     """
+    if isinstance(X, Chunks):
+        (_, mean, deviation), names = chunk_moments(X)
+        scaling = Scaling(mean, np.where(deviation > 0, deviation, 1.0), names)
+        return X.through(scaling._of_chunk), scaling
     rows = as_rows(X)
     mean, deviation = column_moments(rows)
     centre = np.zeros_like(mean) if rows.is_sparse else mean

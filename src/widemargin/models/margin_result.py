@@ -1,12 +1,16 @@
 """The answer to a hard-margin problem, with its evidence."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from widemargin.data.convert import as_rows
 from widemargin.data.labels import two_classes
+from widemargin.distributed.chunks import is_chunked
+from widemargin.distributed.collections import as_chunks
+from widemargin.distributed.survey import Survey
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.solvers.certificate import Certificate
@@ -97,24 +101,35 @@ class MarginResult:
         # Importing FLINT takes longer than most solves.
         from widemargin.solvers.hard_margin import exact, proof
 
-        rows = as_rows(X)
-        rows.require_finite()
-        problem = Problem(rows, two_classes(y, len(rows))[1], self.fit_intercept)
-        evidence = self._evidence()
-        if evidence is None:
+        if (evidence := self._evidence()) is None:
             return Proof(False, "Not proved: there is no verdict to confirm.")
-        other_width = evidence.w is not None and len(evidence.w) != rows.n_columns
-        if other_width or evidence.support.max() >= len(rows):
+        if is_chunked(X):
+            survey = Survey.of(as_chunks(X, y), has_classes=True)
+            shape = survey.n_rows, survey.sample.rows.n_columns
+        else:
+            (rows := as_rows(X)).require_finite()
+            shape = len(rows), rows.n_columns
+        other_width = evidence.w is not None and len(evidence.w) != shape[1]
+        if other_width or evidence.support.max() >= shape[0]:
             return Proof(False, "Not proved: this is not the data that was solved.")
-        refute = proof.refute_separation if self.separable else proof.refute_overlap
         try:
-            objection = refute(problem, evidence)
+            if is_chunked(X):
+                objection = proof.refute_in_passes(survey, self.fit_intercept, evidence)
+            else:
+                problem = Problem(rows, two_classes(y, len(rows))[1], self.fit_intercept)
+                objection = proof.refute(problem, evidence)
         except (exact.OutOfReach, OverflowError):
             objection = "the exact computation is too large"
         if objection:
             return Proof(False, f"Not proved: {objection}.")
         claim = "every row is on its side of the plane" if self.separable else "the witness holds"
         return Proof(True, f"Proved in exact arithmetic: {claim}.")
+
+    def renumbered(self, number: Callable[[Indices], Indices]) -> "MarginResult":
+        """The same, with other numbers for the support or witness rows."""
+        if self.witness is not None:
+            return replace(self, witness=replace(self.witness, rows=number(self.witness.rows)))
+        return self if self.support is None else replace(self, support=number(self.support))
 
     def _evidence(self) -> Candidate | None:
         if self.witness is not None:

@@ -36,7 +36,7 @@ def write_report(
     path : path
     """
     reading = reading or Reading()
-    batch = read_whole(data, reading, model.schema.names)
+    batch = read_whole(data, reading, model.schema.expected)
     explanation, summary = Explanation.of(model, batch, reading), model.summary
     evaluation, search = (summary.evaluation, summary.search) if summary else (None, None)
     importances, diagnosis = explanation.importances(), explanation.diagnosis()

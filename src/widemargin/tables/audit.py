@@ -39,7 +39,8 @@ class _Oddity:
 class Audit:
     def __init__(self, schema: Schema, encoder: Encoder, target: Target, reading: Reading) -> None:
         self.schema, self.encoder, self.target, self.reading = schema, encoder, target, reading
-        self.n_rows = self.n_scored = self.n_far = self._n_unknown_indices = 0
+        self.n_rows = self.n_scored = self.n_far = self._n_unknown_indices = self.n_blank = 0
+        self._shift = 0
         self.unseen_categories: defaultdict[str, _Oddity] = defaultdict(_Oddity)
         self.unseen_labels, self._near_labels = _Oddity(), _Oddity()
         self._far_columns, self._first_far = Counter[int](), ""
@@ -49,9 +50,12 @@ class Audit:
         if not len(batch):
             raise ValueError("The table has no rows.")
         if isinstance(batch, LibsvmData):
-            cells = self.schema.read(batch, self.reading)
+            if not self.n_rows and self.encoder.is_identity:  # such a model's indices start at 1
+                self._shift = 1 - batch.first_index
+            cells = self.schema.read(batch.shifted(self._shift), self.reading)
             self._n_unknown_indices += np.count_nonzero(batch.X.data) - (cells.numbers != 0).sum()
         else:
+            self.n_blank += batch.n_blank
             target = batch.match(self.target.name)
             names = [
                 *(batch.find_column(c.name) for c in self.schema.numbers),
@@ -59,7 +63,9 @@ class Audit:
             ]
             if self.schema.indices is not None:
                 names = list(batch.columns)
-            decimal = self.reading.decimal or decimal_mark(batch, names)
+            decimal = self.reading.decimal or decimal_mark(
+                batch, names, self.schema.dialect.decimal
+            )
             self.reading = replace(self.reading, decimal=decimal)
             cells = self.schema.read(batch.without(filter(None, [target])), self.reading)
         self._inspect(batch, cells)

@@ -1,6 +1,6 @@
 """What each column of a table is, and reading its cells as that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from widemargin.files.dates import is_day_first, parse_dates
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.numbers import by_value, is_missing, parse_numbers
 from widemargin.files.reader import Batch, Reading
-from widemargin.files.table import Table
+from widemargin.files.table import Dialect, Expected, Table
 from widemargin.runtime.arrays import Floats, Indices
 
 
@@ -20,6 +20,7 @@ class NumberColumn:
     name: str
     is_date: bool = False
     day_first: bool | None = None
+    unit: str = ""  # that follows each number
 
     def read(self, table: Table, reading: Reading, advice: str = "") -> Floats:
         """NaN where a cell is missing. Anything else that is no finite number is an error."""
@@ -29,7 +30,9 @@ class NumberColumn:
             order = is_day_first(table, name, self.day_first) if order is None else order
             values = parse_dates(cells, day_first=bool(order))
         else:
-            values = parse_numbers(cells, reading.decimal)
+            has_unit = self.unit and cells.dtype == pl.String
+            bare = cells.str.strip_suffix(self.unit).str.strip_chars_end() if has_unit else cells
+            values = parse_numbers(bare, reading.decimal)
         numbers = values.to_numpy()
         if not (is_usable := np.isfinite(numbers)).all():
             is_stray = ~is_usable & ~is_missing(cells).to_numpy()
@@ -78,9 +81,8 @@ def text_keys(cells: pl.Series, *, ignores_case: bool) -> pl.Series:
 
 def may_ignore_case(values: pl.Series) -> bool:
     """Yes and YES are one word, but in short codes such as Aa and AA case can be the meaning."""
-    values = values.filter(~is_missing(values))
-    has_twins = values.str.to_lowercase().n_unique() < values.n_unique()
-    return not has_twins or bool((values.str.len_chars() > 2).any())
+    codes = values.filter(~is_missing(values) & ~values.str.contains(r"...|^(?i:no|ok)$"))
+    return codes.str.to_lowercase().n_unique() == codes.n_unique()
 
 
 class Cells(NamedTuple):
@@ -101,6 +103,11 @@ class Schema:
     texts: tuple[TextColumn, ...] = ()
     indices: Indices | None = None  # sorted
     is_sparse: bool = False
+    dialect: Dialect = field(default_factory=Dialect)
+
+    @property
+    def expected(self) -> Expected:
+        return Expected(self.names if self.indices is None else (), self.dialect)
 
     @property
     def number_names(self) -> list[str]:

@@ -84,6 +84,10 @@ class Encoder:
         mean, centre, scale, least, most = np.tile([[np.nan], [0], [1], [-np.inf], [np.inf]], width)
         return cls(mean, centre, scale, least, most)
 
+    @property
+    def is_identity(self) -> bool:
+        return bool(np.isnan(self.mean).any())
+
     @cached_property
     def edges(self) -> Indices:
         """Where each column of the table starts among the encoded ones, and where the last ends."""

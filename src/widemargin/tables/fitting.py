@@ -10,14 +10,12 @@ import numpy as np
 
 from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Rows
+from widemargin.distributed.collections import collected
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch, Reading, read_whole
 from widemargin.geometry.diagnosis import swamping_columns
 from widemargin.runtime.arrays import Array, Indices
-from widemargin.runtime.blas import single_threaded_blas
-from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.progress import Progress
-from widemargin.runtime.threads import Workers, thread_count
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.settings import Settings
 from widemargin.tables.columns import Cells, Schema
@@ -28,12 +26,12 @@ from widemargin.tables.model import TableModel
 from widemargin.tables.numeric import split_target
 from widemargin.tables.options import Options
 from widemargin.tables.summary import Evaluation, Summary
-from widemargin.tables.target import Target, choose_target, labelled, tally
+from widemargin.tables.target import Target, choose_target, labelled, merged_labels, tally, task_for
 from widemargin.training.examples import Examples
 from widemargin.training.folds import Fold, deal, make_folds
 from widemargin.training.recipe import Recipe, train
 from widemargin.tuning.scoring import plain_scorer
-from widemargin.tuning.search import Runner, Search, run_on_threads, search
+from widemargin.tuning.search import Search, search
 from widemargin.tuning.trials import Study
 
 HOLD_OUT_FROM = 1000  # rows; fewer are cross-validated, since a fifth of them would say too little
@@ -78,20 +76,20 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
     """
     reading = {f.name: options.pop(f.name) for f in fields(Reading) if f.name in options}
     chosen = Options(**options, reading=Reading(**reading))
-    model = fit_batch(read_whole(data, chosen.reading), target, chosen)
+    model = fit_batch(read_whole(collected(data), chosen.reading), target, chosen)
     certificate = model.predictor.certificate
     if certificate and certificate.status != Status.OPTIMAL:
         warnings.warn(certificate.shortfall, stacklevel=2)
     return model
 
 
-def fit_batch(
-    batch: Batch, target_name: str | None, options: Options, runner: Runner = run_on_threads
-) -> TableModel:
+def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableModel:
     features, name, reading = split_target(batch, target_name, options.drop, options.reading)
     table = labelled(batch)
     counts = tally(table.columns[name])
-    target = choose_target(name, counts, reading, options.task, is_typed=table.is_typed)
+    target = choose_target(
+        name, counts, reading, task_for(table, name, options.task), is_typed=table.is_typed
+    )
     truths = target.read(batch, reading)
     schema, omissions = choose_schema(features, reading, options)
     cells = schema.read(features, reading, STRAY_ADVICE)
@@ -99,15 +97,17 @@ def fit_batch(
     width = Encoder.learn([profile := Profile.of(cells)], standardises=False).width
     n_entries = cells.numbers.size + len(batch) * len(cells.texts)
     recipe, reason = options.recipe(target, (len(batch), width), n_entries / len(batch) / width)
-    settings = Settings(
-        deadline=Deadline(options.max_time), workers=Workers(thread_count(options.n_jobs))
-    )
-    progress = Progress("Fitting" if options.verbose else None, delay=1.0)
     options = replace(options, class_weight=options.class_weights(target, reading))
-    job = _Job(schema, target, cells, truths, options, settings, progress, runner)
-    with single_threaded_blas(), settings.workers, progress:
+    with options.solving() as (settings, progress):
+        job = _Job(schema, target, cells, truths, options, settings, progress)
         model, recipe, found, evaluation = job.run(recipe)
     remarks = [*remarks_on(target, options, schema, [profile], len(batch)), *filter(None, [reason])]
+    if merged := merged_labels(target, counts, reading):
+        remarks.append(
+            f"Taken for spellings of the same labels: {', '.join(map(repr, merged[:8]))}."
+        )
+    if not (encoding := schema.dialect.encoding or "utf").startswith("utf"):
+        remarks.append(f"The file was read as {encoding}; --encoding overrides that.")
     epsilon = recipe.epsilon if target.classes is None else None
     summary = Summary(
         len(batch), recipe.C, epsilon, evaluation, found, tuple(omissions), tuple(remarks)
@@ -121,6 +121,21 @@ def choose_schema(
     if isinstance(features, LibsvmData):
         return libsvm_schema(features), []
     return infer_schema(features, reading, options.keep, options.categorical)
+
+
+def tuned(
+    examples: Examples, recipe: Recipe, options: Options, settings: Settings, progress: Progress
+) -> tuple[Recipe, Search]:
+    is_balanced = options.class_weight == "balanced"
+    found = search(
+        Study(examples, recipe, partial(plain_scorer, examples, is_balanced=is_balanced)),
+        make_folds(examples.targets, options.seed),
+        replace(settings, deadline=settings.deadline.share(0.5)),
+        progress,
+        Cs=None if options.C is None else [options.C],
+        gammas=[options.gamma] if isinstance(options.gamma, int | float) else None,
+    )
+    return recipe.at(found.best.C, found.best.gamma), found
 
 
 def remarks_on(
@@ -151,7 +166,6 @@ class _Job:
     options: Options
     settings: Settings
     progress: Progress
-    runner: Runner
 
     def run(self, recipe: Recipe) -> tuple[TableModel, Recipe, Search | None, Evaluation | None]:
         """The model comes before its score, which is what a time limit cuts first."""
@@ -161,20 +175,20 @@ class _Job:
         else:
             hands = deal(self.truths, max(5, len(everything) // HELD_OUT_ROWS), seed)
             folds = [Fold(tuned_on := hands.nonzero()[0], (hands == 0).nonzero()[0])]
-        tuned, found = self._tune(tuned_on, recipe)
-        model, answers = self._fit(everything, tuned, "Fitting"), []
+        chosen, found = self._tune(tuned_on, recipe)
+        model, answers = self._fit(everything, chosen, "Fitting"), []
         for fold in folds:
             if self.settings.deadline.passed:
-                return model, tuned, found, None
+                return model, chosen, found, None
             # Each fold is tuned anew, or the choice of settings would have seen its held-out rows.
-            own = tuned if len(folds) == 1 else self._tune(fold.train, recipe)[0]
+            own = chosen if len(folds) == 1 else self._tune(fold.train, recipe)[0]
             part = self._fit(fold.train, own, "Scoring")
             rows = part.encoder.encode(self.cells.take(fold.test))
             answers.append(part.answers(rows, self.settings.workers.count))
         truths = self.truths[np.concatenate([fold.test for fold in folds])]
         return (
             model,
-            tuned,
+            chosen,
             found,
             evaluate(self.target, truths, np.concatenate(answers), len(folds)),
         )
@@ -204,18 +218,6 @@ class _Job:
         return TableModel(self.schema, encoder, self.target, predictor, *frame)
 
     def _tune(self, index: Indices, recipe: Recipe) -> tuple[Recipe, Search | None]:
-        options = self.options
-        if not options.tune or len(index) < 2:
+        if not self.options.tune or len(index) < 2:
             return recipe, None
-        examples = self._prepare(index)[0]
-        is_balanced = options.class_weight == "balanced"
-        found = search(
-            Study(examples, recipe, partial(plain_scorer, examples, is_balanced=is_balanced)),
-            make_folds(examples.targets, options.seed),
-            replace(self.settings, deadline=self.settings.deadline.share(0.5)),
-            self.progress,
-            Cs=None if options.C is None else [options.C],
-            gammas=[options.gamma] if isinstance(options.gamma, int | float) else None,
-            runner=self.runner,
-        )
-        return recipe.at(found.best.C, found.best.gamma), found
+        return tuned(self._prepare(index)[0], recipe, self.options, self.settings, self.progress)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -12,12 +12,14 @@ from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.numbers import is_missing, parse_numbers
 from widemargin.files.reader import Reading
 from widemargin.files.table import Table
+from widemargin.runtime.arrays import Indices
 from widemargin.tables.columns import NumberColumn, Schema, TextColumn, as_text, may_ignore_case
 
 SPARSE_BELOW = 0.2  # the share of a LIBSVM file's values that are not zero
 CELLS_SAMPLED = 2000  # to tell a column's kind
 FEW_ROWS = 10  # on fewer, any column may be all distinct or count upwards by chance
 MANY_ROWS = 100  # from here on, so may none
+FIRST_YEAR, LAST_YEAR = 1500, 2100
 DISTINCT_SHARE = 0.9  # of a text column's cells, above which it names rows rather than groups them
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|key|no|nr|#)\.?$|^id[\W_]|^unnamed|번호)|[a-z]I[dD]$"
@@ -42,8 +44,8 @@ def infer_schema(
 ) -> tuple[Schema, list[Omission]]:
     """`table` holds just the candidate features. Those in `keep` are never taken for IDs."""
     columns, omissions = [], []
-    categorical = set(map(table.find_column, categorical))
-    keep = categorical | set(map(table.find_column, keep))
+    keep = set(map(table.find_column, [*keep, *categorical]))
+    categorical = table.categorical.union(map(table.find_column, categorical))
     for name, cells in table.columns.items():
         if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
             raise ValueError(f"Column {name!r} holds {cells.dtype}. Leave it out with --drop.")
@@ -52,8 +54,13 @@ def infer_schema(
             continue
         column = _column(table, name, present, reading, is_text=name in categorical)
         is_sole = len(table.columns) == 1
-        if name not in keep and not is_sole and _is_identifier(column, present, reading):
-            omissions.append(Omission(name, "it looks like an ID"))
+        has_gaps = isinstance(column, TextColumn) and len(present) < len(cells)
+        if name in keep:
+            columns.append(column)
+        elif not has_gaps and (present == present[0]).all():
+            omissions.append(Omission(name, "it has only one value"))
+        elif not is_sole and _is_identifier(column, present, table.lines, reading):
+            omissions.append(Omission(name, "it looks like an ID (--keep overrides that)"))
         else:
             columns.append(column)
     if not columns:
@@ -61,7 +68,9 @@ def infer_schema(
         raise ValueError(f"The table has no column to learn from, besides the target.{why}")
     numbers = tuple(column for column in columns if isinstance(column, NumberColumn))
     texts = tuple(column for column in columns if isinstance(column, TextColumn))
-    return Schema(numbers, texts), omissions
+    return Schema(
+        numbers, texts, dialect=replace(table.dialect, decimal=reading.decimal)
+    ), omissions
 
 
 def is_mostly_numbers(present: pl.Series, reading: Reading) -> bool:
@@ -72,7 +81,7 @@ def _column(
     table: Table, name: str, present: pl.Series, reading: Reading, *, is_text: bool
 ) -> NumberColumn | TextColumn:
     """Whatever most cells are. Reading the column then refuses the others."""
-    if not is_text and present.dtype != pl.Categorical:
+    if not is_text:
         sample = present.gather_every(1 + len(present) // CELLS_SAMPLED)
         if present.dtype.is_temporal():
             return NumberColumn(name, is_date=True)
@@ -84,10 +93,24 @@ def _column(
             for order in (True, False)
         ):
             return NumberColumn(name, True, is_day_first(table, name, reading.day_first))
+        if unit := _unit(sample, reading):
+            return NumberColumn(name, unit=unit)
     return TextColumn(name, may_ignore_case(as_text(present).unique()))
 
 
-def _is_identifier(column: NumberColumn | TextColumn, present: pl.Series, reading: Reading) -> bool:
+def _unit(sample: pl.Series, reading: Reading) -> str | None:
+    """The word that ends nearly every cell, as in 12.5 kg, if numbers come before it."""
+    units = sample.str.extract(r"\d ?(\D{1,8}[²³]?)$")
+    if units.null_count() > (1 - DISTINCT_SHARE) * len(sample):
+        return None
+    unit: str = units.drop_nulls().mode().sort()[0]
+    numbers = parse_numbers(sample.str.strip_suffix(unit).str.strip_chars_end(), reading.decimal)
+    return unit if numbers.count() >= DISTINCT_SHARE * len(sample) else None
+
+
+def _is_identifier(
+    column: NumberColumn | TextColumn, present: pl.Series, lines: Indices, reading: Reading
+) -> bool:
     count, is_named = len(present), bool(_ID_NAME.search(column.name))
     if count < (2 if is_named else FEW_ROWS) or present.head(200).n_unique() < min(count, 200) / 2:
         return False
@@ -96,7 +119,10 @@ def _is_identifier(column: NumberColumn | TextColumn, present: pl.Series, readin
     if isinstance(column, TextColumn):
         return True
     values = parse_numbers(present, reading.decimal).to_numpy()
-    if column.is_date or (values % 1 > 0).any():
+    is_years = not is_named and values.min() >= FIRST_YEAR and values.max() <= LAST_YEAR
+    if column.is_date or column.unit or is_years or (values % 1 > 0).any():
         return False
     is_counter = values[0] in (0, 1) and (np.diff(values) == 1).all()
-    return bool(is_named or is_counter or (count >= MANY_ROWS and np.ptp(values) == count - 1))
+    follows_lines = count == len(lines) and not np.ptp(values - lines)  # in a sample too
+    has_no_gaps = follows_lines or np.ptp(values) == count - 1
+    return bool(is_named or is_counter or (count >= MANY_ROWS and has_no_gaps))

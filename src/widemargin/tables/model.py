@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from widemargin.data.rows import Rows
+from widemargin.distributed.collections import collected
+from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.files.libsvm_data import MAX_INDEX
 from widemargin.files.model_file import write_model
 from widemargin.files.reader import Reading, read_whole
@@ -32,7 +34,8 @@ class TableModel:
     """What `fit_table` returns. `print` it for a summary.
 
     Its methods take a data frame or a path, and match the columns by name. They warn of unseen
-    categories and of rows far outside the training range.
+    categories and of rows far outside the training range. For a file they also take `header`,
+    `decimal`, `day_first`, `encoding` and `sheet`, as `fit_table` does.
 
     Attributes
     ----------
@@ -68,29 +71,32 @@ class TableModel:
         """In the order of `predict_proba`'s columns. None for regression."""
         return self.target.classes
 
-    def predict(self, data: Any) -> Array:
+    @lazy_on_dask
+    def predict(self, data: Any, **reading: Any) -> Array:
         """Each row's class, or its value in the target's own units."""
-        answers = self.answers(self._rows(data)[0])
+        answers = self.answers(self._rows(data, reading)[0])
         return answers if self.classes is None else self.classes[answers]
 
-    def predict_proba(self, data: Any) -> Floats:
+    @lazy_on_dask
+    def predict_proba(self, data: Any, **reading: Any) -> Floats:
         """The probability of each class, if fitted with ``probability=True``."""
-        return self.predictor.probabilities(self._rows(data)[0], thread_count())
+        return self.predictor.probabilities(self._rows(data, reading)[0], thread_count())
 
-    def signed_distance(self, data: Any) -> Floats:
+    @lazy_on_dask
+    def signed_distance(self, data: Any, **reading: Any) -> Floats:
         """From the boundary, positive for the second of two classes.
 
         With more, it is the distance to the nearest boundary of the predicted class.
         """
-        return self.predictor.distances(self._rows(data)[0], thread_count())
+        return self.predictor.distances(self._rows(data, reading)[0], thread_count())
 
-    def transform(self, data: Any) -> Any:
+    def transform(self, data: Any, **reading: Any) -> Any:
         """The encoded rows, as the machine sees them: an array, or CSR if they are mostly zeros."""
-        return self._rows(data)[0].matrix
+        return self._rows(data, reading)[0].matrix
 
-    def score(self, data: Any) -> float:
+    def score(self, data: Any, **reading: Any) -> float:
         """Accuracy or R², on data that has the target column."""
-        audit = self._rows(data, is_scored=True)[1]
+        audit = self._rows(data, reading, is_scored=True)[1]
         if audit.score is None:
             raise ValueError(f"The data has no labels to score by in column {self.target.name!r}.")
         return audit.score
@@ -126,9 +132,15 @@ class TableModel:
     def __repr__(self) -> str:
         return f"<TableModel: {next(self._lines())}>"
 
-    def _rows(self, data: Any, *, is_scored: bool = False) -> tuple[Rows, Audit]:
-        audit = Audit(self.schema, self.encoder, self.target, Reading())
-        batch = read_whole(data, Reading(), self.schema.names)
+    def _blank(self, _: Any) -> dict[str, list[float | None]]:
+        """One row of input."""
+        return {name: [0.0 if self.schema.is_sparse else None] for name in self.schema.names}
+
+    def _rows(
+        self, data: Any, reading: dict[str, Any], *, is_scored: bool = False
+    ) -> tuple[Rows, Audit]:
+        audit = Audit(self.schema, self.encoder, self.target, Reading(**reading))
+        batch = read_whole(collected(data), audit.reading, self.schema.expected)
         rows = audit.encode(batch)
         if is_scored:
             audit.compare(batch, self.answers(rows))

@@ -8,12 +8,13 @@ import numpy as np
 
 from widemargin.data.convert import as_rows
 from widemargin.data.rows import Rows
+from widemargin.distributed.chunks import Chunk
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.numbers import decimal_mark
 from widemargin.files.reader import Batch, Reading, read_whole
 from widemargin.runtime.arrays import Array, Indices
 from widemargin.tables.columns import NumberColumn
-from widemargin.tables.target import LIBSVM_TARGET, choose_target, labelled, tally
+from widemargin.tables.target import LIBSVM_TARGET, Target, choose_target, labelled, tally
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,14 @@ class Dataset:
     labels: Array
     lines: Indices  # where each row is in the file
     target: str | None  # the labels' column, in a table
+    n_streamed: int | None = None  # if set, these are only some of the rows, numbered by `lines`
+
+    def __len__(self) -> int:
+        return self.n_streamed or len(self.rows)
+
+    def places(self, rows: Indices) -> Indices:
+        """Where these rows of the whole data are among those at hand."""
+        return self.lines.searchsorted(rows) if self.n_streamed else rows
 
 
 def split_target(
@@ -51,16 +60,19 @@ def read_dataset(path: Any, target: str | None, drop: Sequence[str], reading: Re
     """Read a table, whose target is by default its last column, or a LIBSVM file."""
     batch = read_whole(path, reading)
     features, name, reading = split_target(batch, target, drop, reading)
-    if isinstance(features, LibsvmData):
-        first, width = features.first_index, features.X.shape[1]
-        rows = Rows(as_rows(features.X[:, first:]).matrix, range(first, width))
+    chosen = choose_target(name, tally(labelled(batch).columns[name]), reading, "classify")
+    names = () if isinstance(features, LibsvmData) else tuple(features.columns)
+    rows, labels, _ = as_numbers(names, chosen, reading, batch)
+    return Dataset(rows, labels, batch.lines, name if names else None)
+
+
+def as_numbers(names: tuple[str, ...], target: Target, reading: Reading, batch: Batch) -> Chunk:
+    if isinstance(batch, LibsvmData):
+        first, width = batch.first_index, batch.X.shape[1]
+        rows = Rows(as_rows(batch.X[:, first:]).matrix, range(first, width))
     else:
         advice = " Mend it, leave the column out with --drop, or name it with --target."
-        columns = [
-            NumberColumn(c).read_complete(features, reading, advice) for c in features.columns
-        ]
-        rows = Rows(np.column_stack(columns), tuple(features.columns))
-    chosen = choose_target(name, tally(labelled(batch).columns[name]), reading, "classify")
-    assert chosen.classes is not None
-    labels = chosen.classes[chosen.read(batch, reading)]
-    return Dataset(rows, labels, batch.lines, None if isinstance(batch, LibsvmData) else name)
+        columns = [NumberColumn(name).read_complete(batch, reading, advice) for name in names]
+        rows = Rows(np.column_stack(columns), names)
+    assert target.classes is not None
+    return Chunk(rows, target.classes[target.read(batch, reading)])

@@ -1,7 +1,8 @@
 """What a user may ask of a fit, and the recipe that follows from it and the data."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -10,6 +11,11 @@ import polars as pl
 
 from widemargin.files.reader import Reading
 from widemargin.kernels.formulas import NAMES
+from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.progress import Progress
+from widemargin.runtime.threads import Workers, thread_count
+from widemargin.solvers.settings import Settings
 from widemargin.tables.target import Target
 from widemargin.training.recipe import Recipe
 from widemargin.training.space import KernelChoice
@@ -73,6 +79,12 @@ class Options:
         for message, holds in rules.items():
             if not holds:
                 raise ValueError(f"{message}.")
+
+    @contextmanager
+    def solving(self) -> Iterator[tuple[Settings, Progress]]:
+        workers, title = Workers(thread_count(self.n_jobs)), "Fitting" if self.verbose else None
+        with single_threaded_blas(), workers, Progress(title, delay=1.0) as progress:
+            yield Settings(deadline=Deadline(self.max_time), workers=workers), progress
 
     def recipe(
         self, target: Target, shape: tuple[int, int], density: float

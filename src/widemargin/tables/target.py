@@ -1,6 +1,6 @@
 """The column to be predicted: classes or values."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,7 +19,6 @@ MAX_CLASSES = 1000
 FEW_WHOLE, FEW_COUNTING, FEW_FRACTIONS = 12, 30, 4
 MISSING, UNSEEN = -2, -1  # codes
 LIBSVM_TARGET = "label"
-_PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,7 @@ class Target:
         if self.classes is None:
             advice = " If these are classes, give --task classify."
             return NumberColumn(self.name).read_complete(table, reading, advice)
-        codes = self.codes(cells := table.columns[self.name], reading)
+        codes = self.codes(cells := table.columns[table.find_column(self.name)], reading)
         if codes[row := int(codes.argmin())] == MISSING:
             raise ValueError(
                 f"{table.place(row, self.name)}: the label is missing. Fill it in or drop the row."
@@ -95,6 +94,23 @@ def tally(labels: pl.Series) -> pl.DataFrame:
     return counts.head(8 * MAX_CLASSES)
 
 
+def pooled_tally(tallies: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    counts = pl.concat(tallies, how="vertical_relaxed").group_by("label")
+    return counts.agg(pl.col("count").cast(pl.Int64).sum())
+
+
+def task_for(table: Table, name: str, asked: str | None) -> str | None:
+    return asked or ("classify" if name in table.categorical else None)
+
+
+def merged_labels(target: Target, counts: pl.DataFrame, reading: Reading) -> list[str]:
+    """Those that are counted as one class with another, though spelled otherwise."""
+    if target.classes is None:
+        return []
+    codes = target.codes(counts["label"], reading)
+    return sorted(as_text(counts["label"]).filter(np.bincount(codes)[codes] > 1))
+
+
 def choose_target(
     name: str, counts: pl.DataFrame, reading: Reading, task: str | None, *, is_typed: bool = False
 ) -> Target:
@@ -107,7 +123,7 @@ def choose_target(
         raise ValueError(f"Column {name!r} holds {labels.dtype}, which cannot be a target.")
     values = parse_numbers(labels, reading.decimal).to_numpy()
     has_digit = as_text(labels).str.contains(r"\d").to_numpy()
-    is_number = np.isfinite(values) & has_digit & (labels.dtype != pl.Categorical)
+    is_number = np.isfinite(values) & has_digit
     is_numeric = (
         is_number.all() if task == "classify" else 2 * (weights @ is_number) > weights.sum()
     )
@@ -142,9 +158,7 @@ def _numeric_classes(name: str, labels: pl.Series, values: Floats, reading: Read
     target = Target.of_classes(name, classes if (classes % 1).any() else classes.astype(np.int64))
     if labels.dtype != pl.String or reading.decimal == ",":
         return target
-    written = zip(labels.gather(firsts), target.spellings, strict=True)
-    spellings = (own if _PLAIN_NUMBER.fullmatch(own) else plain for own, plain in written)
-    return replace(target, spellings=tuple(spellings))
+    return replace(target, spellings=tuple(labels.gather(firsts)))
 
 
 def _text_classes(name: str, labels: pl.Series) -> Target:

@@ -14,7 +14,7 @@ from widemargin.solvers.hard_margin.bounds import certify
 from widemargin.solvers.hard_margin.kernel_space import KernelProblem, solve_in_kernel_space
 from widemargin.solvers.hard_margin.overlap import contradiction
 from widemargin.solvers.hard_margin.problem import Problem
-from widemargin.solvers.hard_margin.solve import solve_hard_margin
+from widemargin.solvers.hard_margin.solve import Solution, solve_hard_margin
 from widemargin.training.machine import Machine
 from widemargin.training.task import Task
 
@@ -32,7 +32,10 @@ def fit_hard_margin(task: Task, fit_intercept: bool = True) -> Machine:
 
 def _fit_linear(task: Task, fit_intercept: bool) -> Machine:
     problem = _linear_problem(task, fit_intercept)
-    solution = solve_hard_margin(problem, task.settings.deadline)
+    return linear_machine(task, problem, solve_hard_margin(problem, task.settings.deadline))
+
+
+def linear_machine(task: Task, problem: Problem, solution: Solution) -> Machine:
     found = solution.candidate
     if solution.status == Status.INFEASIBLE:
         _refuse(task, found.support, found.weights)

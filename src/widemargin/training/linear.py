@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin.models.linear_model import LinearModel
-from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Certificate
 from widemargin.solvers.linear.crammer_singer import solve_crammer_singer
@@ -79,18 +79,20 @@ class OneAgainstRest(Sequence[Loss]):
     As in LIBLINEAR, with more than two classes a class's factor applies only to its own plane.
     """
 
-    codes: Indices
+    labels: Array
     costs: Floats
     factors: Floats
     is_squared: bool
+    classes: Array | None = None  # None if the labels are already places among the classes
 
     def __len__(self) -> int:
         return 1 if len(self.factors) == 2 else len(self.factors)
 
     def __getitem__(self, place: int) -> Loss:  # type: ignore[override]
         own, rest = (1, self.factors[0]) if len(self) == 1 else (place, 1.0)
-        is_own = self.codes == own
-        costs = self.costs * np.where(is_own, self.factors[own], rest)
+        is_own = self.labels == (own if self.classes is None else self.classes[own])
+        factor = self.factors[own]
+        costs = self.costs * (factor if factor == rest else np.where(is_own, factor, rest))
         return Loss.of(is_own * 2.0 - 1, costs, is_squared=self.is_squared)
 
 

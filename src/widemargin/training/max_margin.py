@@ -1,13 +1,17 @@
 """The widest margin between two classes."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from widemargin.data.convert import as_rows
-from widemargin.data.labels import two_classes
+from widemargin.data.labels import require_two, two_classes
+from widemargin.distributed.chunks import is_chunked
+from widemargin.distributed.collections import as_chunks
+from widemargin.distributed.survey import Survey
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.geometry.norms import check_norm
 from widemargin.models.margin_result import MarginResult, Witness
@@ -15,8 +19,9 @@ from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.deadline import Deadline
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.hard_margin.bounds import certify
+from widemargin.solvers.hard_margin.passes import solve_in_passes
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
-from widemargin.solvers.hard_margin.solve import solve_hard_margin
+from widemargin.solvers.hard_margin.solve import Solution, solve_hard_margin
 
 
 def max_margin(
@@ -33,7 +38,7 @@ def max_margin(
 
     Parameters
     ----------
-    X : array-like, sparse matrix or data frame of shape (n, d)
+    X : array-like, sparse matrix, data frame or Dask collection of shape (n, d)
     y : array-like of shape (n,)
         Any two labels. The larger is the positive side.
     fit_intercept : bool, default=True
@@ -53,17 +58,32 @@ def max_margin(
     """
     check_norm(norm)
     deadline = Deadline(max_time)
-    rows = as_rows(X)
-    classes, signs = two_classes(y, len(rows))
-    return _solve(Problem(rows, signs, bool(fit_intercept)), classes, deadline, norm)
+    solve = partial(_solve, deadline=deadline, norm=norm)
+    if not is_chunked(X):
+        rows = as_rows(X)
+        classes, signs = two_classes(y, len(rows))
+        problem = Problem(rows, signs, bool(fit_intercept))
+        return _result(problem, solve(problem), classes, norm)
+    survey = Survey.of(as_chunks(X, y), has_classes=True)
+    assert survey.classes is not None
+    require_two(survey.classes)
+    pair = survey.classes[1], survey.classes[0]
+    held, (solved,) = solve_in_passes(survey, [pair], bool(fit_intercept), solve, deadline, norm)
+    return _result(solved.problem, solved.solution, survey.classes, norm).renumbered(
+        held.numbers.take
+    )
 
 
-def _solve(problem: Problem, classes: Array, deadline: Deadline, norm: float = 2) -> MarginResult:
+def _solve(problem: Problem, deadline: Deadline, norm: float) -> Solution:
     solution = solve_hard_margin(problem, deadline)
-    if norm != 2 and solution.candidate.w is not None:
-        from widemargin.solvers.hard_margin.linear_program import change_norm  # slow to import
+    if norm == 2 or solution.candidate.w is None:
+        return solution
+    from widemargin.solvers.hard_margin.linear_program import change_norm  # slow to import
 
-        solution = change_norm(problem, solution, norm, deadline)
+    return change_norm(problem, solution, norm, deadline)
+
+
+def _result(problem: Problem, solution: Solution, classes: Array, norm: float) -> MarginResult:
     found, lower = solution.candidate, solution.bounds.lower
     certificate = certify(solution.bounds, solution.status)
     undecided = MarginResult(

@@ -6,7 +6,7 @@ climbed only on a sample, and each larger sample keeps the best few settings of 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,8 +17,8 @@ from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.settings import Settings
 from widemargin.training.folds import Fold
-from widemargin.training.parallel import solve_each
-from widemargin.tuning.trials import Marks, Study, Trial
+from widemargin.tuning.runners import run_trials
+from widemargin.tuning.trials import Study, Trial
 
 RATIO = 4.0  # between neighbours on a ladder
 C_STEPS, LINEAR_C_STEPS, GAMMA_STEPS = range(-1, 4), range(-2, 5), range(-2, 3)
@@ -28,8 +28,6 @@ FIRST_ROWS, LINEAR_FIRST_ROWS = 2000, 30_000  # in the first sample, at least
 LEAST_EACH = 25  # rows of a class in any sample, if it has them
 GROWTH = 3  # of the rows from one sample to the next
 FINALISTS = 2  # settings that reach all the rows; each earlier sample has twice as many
-
-Runner = Callable[[Study, Sequence[Trial], Settings, Progress], list[Marks]]
 
 
 class Setting(NamedTuple):
@@ -80,31 +78,6 @@ class Search:
         return cautions
 
 
-def run_on_threads(
-    study: Study, trials: Sequence[Trial], settings: Settings, progress: Progress
-) -> list[Marks]:
-    if len(trials) >= settings.workers.count:
-        return _run_each(study, trials, settings, progress)
-    return fold_by_fold(trials, lambda parts: _run_each(study, parts, settings, progress))
-
-
-def fold_by_fold(trials: Sequence[Trial], run: Callable[[list[Trial]], list[Marks]]) -> list[Marks]:
-    """Run each fold as a job of its own, which shares less but spreads further."""
-    marks = iter(run([t._replace(folds=[fold]) for t in trials for fold in t.folds]))
-    groups = ([next(marks) for _ in trial.folds] for trial in trials)
-    return [Marks(*map(np.hstack, zip(*group, strict=True))) for group in groups]
-
-
-def _run_each(
-    study: Study, trials: Sequence[Trial], settings: Settings, progress: Progress
-) -> list[Marks]:
-    def run(place: int, settings: Settings) -> Marks:
-        return study.run(trials[place], settings)
-
-    # A larger gamma makes more support rows, and so takes longer.
-    return solve_each(run, [t.gamma or 0.0 for t in trials], settings, progress, len(trials))
-
-
 def search(
     study: Study,
     folds: Sequence[Fold],
@@ -112,7 +85,6 @@ def search(
     progress: Progress,
     Cs: Sequence[float] | None = None,
     gammas: Sequence[float] | None = None,
-    runner: Runner = run_on_threads,
 ) -> Search:
     axes, count = _axes(study, Cs, gammas), len(study.examples.targets)
     first_rows = LINEAR_FIRST_ROWS if study.recipe.is_primal else FIRST_ROWS
@@ -128,7 +100,7 @@ def search(
         thinned = [fold._replace(train=fold.train[turns[fold.train] < size]) for fold in folds]
         trials = [Trial(gamma, np.array(path), thinned) for gamma, path in paths.items()]
         progress.begin(f"Tuning on {size:,} rows")
-        for trial, marks in zip(trials, runner(study, trials, settings, progress), strict=True):
+        for trial, marks in zip(trials, run_trials(study, trials, settings, progress), strict=True):
             for C, scores, is_optimal in zip(trial.Cs.tolist(), *marks, strict=True):
                 results[Setting(C, trial.gamma)] = Tried(
                     C, trial.gamma, scores, size, bool(is_optimal.all())

@@ -33,6 +33,11 @@ class Curvature:
         self._kappa = kappa
         self._factorise()
 
+    def adopt(self, matrix: Floats, kappa: float) -> None:
+        """`update`, with a sum that was made elsewhere."""
+        self._sum, self._kappa, self._rows = matrix, kappa, np.flatnonzero(matrix.diagonal())
+        self._factorise()
+
     def matrix(self, curvatures: Floats) -> Floats:
         """Just the sum, in full."""
         self._accumulate(curvatures)

@@ -43,6 +43,12 @@ class Design:
             is_free=True,
         )
 
+    def of_other(self, rows: Rows) -> "Design":
+        """Other rows of the same data, for which a θ means the same."""
+        return replace(
+            self, rows=rows.in_row_order() if self.centre is None else rows.shifted(self.centre)
+        )
+
     @property
     def width(self) -> int:
         return self.rows.n_columns + 1

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
+from widemargin.runtime.jit import jit_vectorised
+from widemargin.runtime.threads import Workers
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss, totals
@@ -27,6 +30,14 @@ class LinearSolution:
     multipliers: Floats
     certificate: Certificate
     iterations: int
+
+
+class Totals(NamedTuple):
+    """Sums over the rows, at some θ and multipliers."""
+
+    weighted_sum: Floats  # Σβx
+    loss: float
+    shortfall: float  # of the multipliers, against that loss
 
 
 class Monitor:
@@ -70,6 +81,13 @@ class Monitor:
             self._idle, self._gap_then = 0, gap
         self.report(gap, self.primal)
 
+    def record_totals(
+        self, design: Design, theta: Floats, totals: Totals, multipliers: Floats
+    ) -> None:
+        miss = design.penalties * (theta - totals.weighted_sum)
+        primal = float(design.penalties * theta @ theta) / 2 + totals.loss
+        self.record(theta, primal, multipliers, primal - totals.shortfall - float(miss @ miss) / 2)
+
     def report(self, gap: float, objective: float) -> None:
         if self.settings.report and objective > 0:
             self.settings.report(gap / objective / self.settings.tol)
@@ -88,21 +106,33 @@ class Monitor:
 
 def balanced(design: Design, loss: Loss, multipliers: Floats) -> Floats:
     """Shrink the multipliers of one sign until Σβ = 0, if a free intercept demands that."""
-    if not design.is_free:
+    return rebalanced(design, loss, multipliers, imbalance(loss, multipliers))
+
+
+def imbalance(loss: Loss, multipliers: Floats) -> Floats:
+    """Σ|β| over the positive and then the negative multipliers: the free ones, and all."""
+    return np.reshape(_masses(multipliers, loss.costs, loss.cap), (2, 2))
+
+
+def rebalanced(design: Design, loss: Loss, multipliers: Floats, masses: Floats) -> Floats:
+    """`balanced` for some of the rows, given the `imbalance` of them all."""
+    excess = masses[0, 1] - masses[1, 1]
+    if not (design.is_free and excess):
         return multipliers
-    positive = float(np.maximum(multipliers, 0) @ loss.costs)
-    negative = -float(np.minimum(multipliers, 0) @ loss.costs)
-    if positive == negative:
-        return multipliers
-    is_surplus = multipliers > 0 if positive > negative else multipliers < 0
+    (free, whole), may_shrink = (
+        (masses[0], multipliers > 0) if excess > 0 else (masses[1], multipliers < 0)
+    )
     # Free multipliers take the change if they can, so that those at a bound stay there.
-    is_free = is_surplus & (np.abs(multipliers) < loss.cap)
-    excess = abs(positive - negative)
-    for may_shrink in (is_free, is_surplus):
-        room = abs(float((multipliers * may_shrink) @ loss.costs))
-        if room >= excess:
-            break
-    return np.asarray(multipliers * (1 - min(1.0, excess / room) * may_shrink))
+    if free >= abs(excess):
+        whole, may_shrink = free, may_shrink & (np.abs(multipliers) < loss.cap)
+    return np.asarray(multipliers * (1 - min(1.0, abs(excess) / whole) * may_shrink))
+
+
+def totals_of(
+    design: Design, loss: Loss, scores: Floats, multipliers: Floats, workers: Workers
+) -> Totals:
+    weighted_sum = design.weighted_sum(multipliers * loss.costs, workers)
+    return Totals(weighted_sum, *totals(loss, scores, multipliers))
 
 
 def check(
@@ -111,8 +141,16 @@ def check(
     """Record both objectives, computed afresh from the data. Return the scores."""
     workers, multipliers = monitor.settings.workers, balanced(design, loss, multipliers)
     scores = design.times(theta, workers)
-    total, shortfall = totals(loss, scores, multipliers)
-    miss = design.penalties * (theta - design.weighted_sum(multipliers * loss.costs, workers))
-    primal = float(design.penalties * theta @ theta) / 2 + total
-    monitor.record(theta, primal, multipliers, primal - shortfall - float(miss @ miss) / 2)
+    found = totals_of(design, loss, scores, multipliers, workers)
+    monitor.record_totals(design, theta, found, multipliers)
     return scores
+
+
+@jit_vectorised
+def _masses(multipliers: Floats, costs: Floats, cap: float) -> tuple[float, float, float, float]:
+    free_up = up = free_down = down = 0.0
+    for row in range(len(costs)):
+        beta, is_free = multipliers[row] * costs[row], abs(multipliers[row]) < cap
+        up, free_up = up + max(beta, 0.0), free_up + max(beta, 0.0) * is_free
+        down, free_down = down + max(-beta, 0.0), free_down + max(-beta, 0.0) * is_free
+    return free_up, up, free_down, down

@@ -11,6 +11,7 @@ from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, check
 from widemargin.solvers.linear.newton import newton
+from widemargin.solvers.linear.terms import RowTerms
 from widemargin.solvers.settings import Settings
 
 HEAD_START = 0.35  # coordinate descent may spend this share of what Newton's matrices would cost
@@ -28,7 +29,7 @@ def solve_linear(
     """Coordinate descent goes first where Newton's matrices are dear, and Newton finishes."""
     monitor, entries = Monitor(settings, accept), max(design.rows.n_entries, 20_000)
     theta, multipliers = np.zeros(design.width), np.zeros(len(design.rows))
-    pull = 0.0 if loss.ridge else _spread(loss)
+    pull = first_pull(loss)
     if start is not None:
         theta, multipliers, pull = start.theta, start.multipliers.copy(), WARM_PULL * pull
     elif design.is_free and not loss.is_one_sided:
@@ -41,12 +42,16 @@ def solve_linear(
         if monitor.is_spent:
             check(design, loss, monitor, theta, multipliers)
     if not monitor.is_optimal:
-        newton(design, loss, monitor, theta, multipliers, pull)
+        newton(
+            RowTerms(design, loss, settings, multipliers), design.penalties, monitor, theta, pull
+        )
     return monitor.solution()
 
 
-def _spread(loss: Loss) -> float:
-    """The size of the scores that matter."""
+def first_pull(loss: Loss) -> float:
+    """The size of the scores that matter, or 0 for a loss that needs no smoothing."""
+    if loss.ridge:
+        return 0.0
     if loss.is_one_sided:
         return 1.0
     mean = np.average(loss.targets, weights=loss.costs)

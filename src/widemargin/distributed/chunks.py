@@ -1,0 +1,103 @@
+"""Data in chunks. A pass applies one job to every chunk, and brings back only what it returns.
+
+Jobs keep no state on the workers, so Dask can repeat any of them anywhere, and results are combined
+in the chunks' order. That is why losing a worker cannot change an answer.
+"""
+
+import sys
+import uuid
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from widemargin.data.rows import Rows
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.extras import import_extra
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+FAN_IN = 32  # results that are added up in one place
+
+
+class Chunk(NamedTuple):
+    """Some rows, of which there is at least one."""
+
+    rows: Rows
+    y: Array
+    weights: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Chunks(Generic[Item]):
+    graph: Mapping[Hashable, Any]
+    sources: Sequence[tuple[Any, ...]]  # for each chunk, the keys or values that `load` takes
+    titles: Sequence[str]  # for messages
+    load: Callable[..., Item | None]  # None for an empty chunk
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def through(self, convert: Callable[[Item], Result]) -> "Chunks[Result]":
+        """The same chunks, converted anew in each pass."""
+        return replace(self, load=partial(_then, self.load, convert))  # type: ignore[return-value]
+
+    def map(self, job: Callable[[Item], Result]) -> list[Result | None]:
+        """One pass. An empty chunk gives None."""
+        return self._compute(self._tasks(job), {})
+
+    def sum(self, job: Callable[[Item], Sequence[Any]]) -> list[Any]:
+        """One pass, whose results are added up field by field on the way."""
+        tasks, earlier = self._tasks(job), dict[Hashable, Any]()
+        while len(tasks) > FAN_IN:
+            earlier |= tasks
+            keys, name = list(tasks), _fresh_name("sum")
+            tasks = {
+                (name, start): (_added, keys[start : start + FAN_IN])
+                for start in range(0, len(keys), FAN_IN)
+            }
+        return _added(self._compute(tasks, earlier)) or []
+
+    def _tasks(self, job: Callable[[Item], Any]) -> dict[Hashable, Any]:
+        name, whole = _fresh_name("pass"), partial(_then, self.load, job)
+        return {
+            (name, place): (partial(_run, whole, title), *source)
+            for place, (title, source) in enumerate(zip(self.titles, self.sources, strict=True))
+        }
+
+    def _compute(self, tasks: dict[Hashable, Any], earlier: dict[Hashable, Any]) -> list[Any]:
+        base = import_extra("dask.base", "dask", "Streaming")
+        get = base.get_scheduler() or base.named_schedulers["threads"]
+        return list(get({**self.graph, **earlier, **tasks}, list(tasks)))
+
+
+def is_dask(value: Any) -> bool:
+    return "dask" in sys.modules and hasattr(value, "__dask_graph__")
+
+
+def is_chunked(X: Any) -> bool:
+    return isinstance(X, Chunks) or is_dask(X)
+
+
+def _fresh_name(kind: str) -> str:
+    return f"widemargin-{kind}-{uuid.uuid4().hex}"
+
+
+def _then(load: Callable[..., Any], convert: Callable[[Any], Any], *source: Any) -> Any:
+    item = load(*source)
+    return None if item is None else convert(item)
+
+
+def _run(job: Callable[..., Any], title: str, *source: Any) -> Any:
+    try:
+        with single_threaded_blas():
+            return job(*source)
+    except ValueError as error:
+        raise ValueError(f"In {title}: {error}") from error
+
+
+def _added(results: list[Any]) -> list[Any] | None:
+    present = [result for result in results if result is not None]
+    return [sum(values[1:], values[0]) for values in zip(*present, strict=True)] or None

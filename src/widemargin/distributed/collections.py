@@ -1,0 +1,112 @@
+"""From Dask arrays and data frames to chunks, or to memory."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from widemargin.data.convert import as_rows
+from widemargin.data.labels import as_labels
+from widemargin.distributed.chunks import Chunk, Chunks, is_dask
+from widemargin.runtime.arrays import Floats
+from widemargin.runtime.extras import import_extra
+
+COPIES = 3  # of collected data that must fit in memory: the chunks, the whole, and working room
+
+
+def as_chunks(X: Any, y: Any = None, weights: Any = None) -> Chunks[Chunk]:
+    """`y` and `weights` may be in memory, or chunked unlike X."""
+    if isinstance(X, Chunks):
+        return X
+    if X.ndim != 2:
+        raise ValueError(f"X must have shape (rows, features), but it has {X.ndim} dimensions.")
+    blocks = _blocks(X)
+    graph, columns = dict(blocks[0].dask), [[block.key for block in blocks]]
+    for name, values in (("y", y), ("sample_weight", weights)):
+        if values is None or np.isscalar(values):
+            columns.append([values] * len(blocks))
+        else:
+            aligned = _blocks(_aligned(name, values, X, len(blocks)))
+            graph |= dict(aligned[0].dask)
+            columns.append([block.key for block in aligned])
+    titles = [f"chunk {place}" for place in range(len(blocks))]
+    return Chunks(graph, list(zip(*columns, strict=True)), titles, _chunk)
+
+
+def collected(X: Any) -> Any:
+    """A Dask collection as one array or frame, if it fits in memory. Anything else as it is."""
+    if not is_dask(X):
+        return X
+    if hasattr(X, "chunks") and isinstance(X._meta, np.ndarray) and not math.isnan(X.size):
+        require_room(8 * X.size)
+    else:
+        require_room(8 * sum(_measured(X, np.size)))
+    return X.compute()
+
+
+def require_room(n_bytes: int) -> None:
+    limit = import_extra("distributed.system", "dask", "Collecting").MEMORY_LIMIT
+    room = min(limit, import_extra("psutil", "dask", "Collecting").virtual_memory().available)
+    if COPIES * n_bytes > room:
+        raise ValueError(
+            f"A kernel fit holds all its rows in one process. They take {n_bytes / 2**30:.3g} GiB, "
+            f"and {COPIES} times that must fit in the {room / 2**30:.3g} GiB that is free. Fit a "
+            "sample, or use a linear model, which streams: LinearSVC, LinearSVR or HardMarginSVC."
+        )
+
+
+def in_row_blocks(X: Any) -> Any:
+    return X.rechunk({1: -1}) if X.ndim == 2 and getattr(X, "numblocks", (1, 1))[1] > 1 else X
+
+
+def _blocks(collection: Any) -> list[Any]:
+    """Optimising would merge a frame's partitions, and those of X and y differently."""
+    blocks = in_row_blocks(collection).to_delayed(optimize_graph=False)
+    return list(blocks.flat if isinstance(blocks, np.ndarray) else blocks)
+
+
+def _known_lengths(collection: Any) -> tuple[int, ...] | None:
+    lengths: Any = collection.chunks[0] if hasattr(collection, "numblocks") else (math.nan,)
+    return None if math.isnan(sum(lengths)) else tuple(lengths)
+
+
+def _lengths(collection: Any) -> tuple[int, ...]:
+    return _known_lengths(collection) or _measured(collection, lambda block: block.shape[0])
+
+
+def _measured(collection: Any, measure: Any) -> tuple[int, ...]:
+    blocks = _blocks(collection)
+    sources, titles = [(block.key,) for block in blocks], ["a chunk"] * len(blocks)
+    return tuple(Chunks(dict(blocks[0].dask), sources, titles, measure).map(int))  # type: ignore[arg-type]
+
+
+def _aligned(name: str, values: Any, X: Any, n_blocks: int) -> Any:
+    """Chunks of unknown length are paired as they come, and each pass checks them."""
+    from dask import array, delayed
+
+    if is_dask(values):
+        ours, theirs, blocks = _known_lengths(values), _known_lengths(X), _blocks(values)
+        if len(blocks) == n_blocks and (ours is None or theirs is None or ours == theirs):
+            return values
+        kind = np.asarray(values._meta).dtype
+        pieces = zip(map(delayed(np.ravel), blocks), _lengths(values), strict=True)
+        values = array.concatenate([array.from_delayed(part, (n,), kind) for part, n in pieces])
+    else:
+        values = array.from_array(np.asarray(values), chunks=-1, name=False)
+    if len(values) != sum(lengths := _lengths(X)):
+        raise ValueError(f"X has {sum(lengths)} rows but {name} has {len(values)}.")
+    return values.rechunk({0: lengths})
+
+
+def _chunk(X: Any, y: Any, weights: Any) -> Chunk | None:
+    if not X.shape[0] and not (y is not None and len(y)):
+        return None
+    labels = np.empty(0) if y is None else as_labels(y, X.shape[0])
+    return Chunk(as_rows(X), labels, None if weights is None else _weights(weights, X.shape[0]))
+
+
+def _weights(values: Any, count: int) -> Floats:
+    weights = np.full(count, values) if np.isscalar(values) else np.asarray(values, np.float64)
+    if weights.shape != (count,) or not np.isfinite(weights).all():
+        raise ValueError("sample_weight must hold a finite number for each row.")
+    return np.asarray(np.maximum(weights, 0))

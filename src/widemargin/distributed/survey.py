@@ -1,0 +1,136 @@
+"""The first pass: how many rows there are, of which classes, and a sample to start from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.data.labels import find_classes
+from widemargin.data.moments import Moments, column_moments
+from widemargin.data.rows import Names, Rows
+from widemargin.distributed.chunks import Chunk, Chunks
+from widemargin.runtime.arrays import Array, Floats, Indices
+
+SAMPLE_ROWS, SAMPLE_ENTRIES = 16_384, 1 << 22  # in one pass's haul, however long the data
+LEAST_EACH = 4  # rows of a class from a chunk
+MAX_CLASSES = 1000
+
+
+class Sample(NamedTuple):
+    """Rows that have been brought to the client."""
+
+    numbers: Indices  # in the whole data, or in a chunk until joined
+    rows: Rows
+    y: Array
+    weights: Floats
+
+    @classmethod
+    def of(cls, chunk: Chunk, index: Indices) -> "Sample":
+        weights = np.ones(len(index)) if chunk.weights is None else chunk.weights[index]
+        return cls(index, chunk.rows.take(index), chunk.y[index], weights)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sample | None"], starts: Sequence[int]) -> "Sample":
+        """In order, and each row once."""
+        present = [(p, start) for p, start in zip(parts, starts, strict=True) if p is not None]
+        index, firsts = np.unique(
+            np.concatenate([part.numbers + start for part, start in present]), return_index=True
+        )
+        y, weights = (np.concatenate([part[k] for part, _ in present]) for k in (2, 3))
+        rows = Rows.stacked([part.rows for part, _ in present])
+        return cls(index, rows.take(firsts), y[firsts], weights[firsts])
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    chunks: Chunks[Chunk]
+    lengths: list[int]
+    sample: Sample  # whose weights stand for all the rows, class by class
+    classes: Array | None
+
+    @classmethod
+    def of(cls, chunks: Chunks[Chunk], *, has_classes: bool, size: int | None = None) -> "Survey":
+        """It refuses NaN, so later passes need not."""
+        looks = chunks.map(partial(_look, has_classes, len(chunks), size))
+        if not (present := [look for look in looks if look is not None]):
+            raise ValueError("X is empty.")
+        if len({sample.rows.n_columns for _, sample, _ in present}) > 1:
+            raise ValueError("The chunks of X differ in their number of columns.")
+        lengths = [look[0] if look else 0 for look in looks]
+        sample = Sample.joined([look and look[1] for look in looks], _starts(lengths))
+        if not len(sample.numbers):
+            raise ValueError("Invalid input - all samples have zero or negative weights.")
+        classes = np.unique(np.concatenate([look[2] for look in present])) if has_classes else None
+        return cls(chunks, lengths, sample, classes)
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.lengths)
+
+    @property
+    def starts(self) -> list[int]:
+        return _starts(self.lengths)
+
+    def fetch(self, index: Indices) -> Sample:
+        """These rows, in one pass. A chunk does not know its place, so it offers its candidates."""
+        owners = np.searchsorted(self.starts, index, side="right") - 1
+        places = np.unique(index - np.array(self.starts)[owners])
+        found = Sample.joined(self.chunks.map(partial(_offer, places)), self.starts)
+        kept = np.isin(found.numbers, index).nonzero()[0]
+        return Sample(
+            found.numbers[kept], found.rows.take(kept), found.y[kept], found.weights[kept]
+        )
+
+
+def quota(rows: Rows, n_chunks: int, size: int | None = None) -> int:
+    """How many of its rows one chunk may send."""
+    affordable = SAMPLE_ENTRIES * len(rows) // max(1, rows.n_entries)
+    return max(LEAST_EACH, min(size or SAMPLE_ROWS, affordable) // n_chunks)
+
+
+def chunk_moments(chunks: Chunks[Chunk]) -> tuple[Moments, Names]:
+    if not (parts := [part for part in chunks.map(_moments) if part is not None]):
+        raise ValueError("X is empty.")
+    return Moments.pooled([moments for moments, _ in parts]), parts[0][1]
+
+
+def _moments(chunk: Chunk) -> tuple[Moments, Names]:
+    return Moments(len(chunk.rows), *column_moments(chunk.rows)), chunk.rows.names
+
+
+def _starts(lengths: list[int]) -> list[int]:
+    return np.cumsum([0, *lengths[:-1]]).tolist()  # type: ignore[no-any-return]
+
+
+def _offer(places: Indices, chunk: Chunk) -> Sample:
+    return Sample.of(chunk, places[places < len(chunk.rows)])
+
+
+def _look(
+    has_classes: bool, n_chunks: int, size: int | None, chunk: Chunk
+) -> tuple[int, Sample, Any]:
+    chunk.rows.require_finite()
+    count, weights = len(chunk.rows), chunk.weights
+    if len(chunk.y) != count:
+        raise ValueError("The fit requires y to be passed, but the target y is None.")
+    classes, codes = (
+        find_classes(chunk.y) if has_classes else (np.zeros(1), np.zeros(count, np.int8))
+    )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has more than the limit of {MAX_CLASSES:,} classes. Is it continuous?")
+    rng, wanted = np.random.default_rng(count), quota(chunk.rows, n_chunks, size)
+    picks, factors = [], []
+    for code in range(len(classes)):
+        members = np.flatnonzero(
+            codes == code if weights is None else (codes == code) & (weights > 0)
+        )
+        share = min(len(members), max(LEAST_EACH, wanted * len(members) // count))
+        picks.append(picked := np.sort(rng.choice(members, share, replace=False)))
+        ratio = len(members) / max(share, 1)
+        if weights is not None and share:
+            ratio = weights[members].sum() / weights[picked].sum()
+        factors.append(np.full(share, ratio))
+    sample = Sample.of(chunk, np.concatenate(picks))
+    return count, sample._replace(weights=sample.weights * np.concatenate(factors)), classes

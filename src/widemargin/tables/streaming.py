@@ -1,0 +1,259 @@
+"""A table model from a set of Parquet files that need not fit in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from widemargin.data.moments import Moments, column_moments
+from widemargin.data.rows import Rows
+from widemargin.distributed.chunks import Chunk, Chunks
+from widemargin.distributed.collections import require_room
+from widemargin.distributed.survey import Survey
+from widemargin.files.parquet_set import Part, joined_frames
+from widemargin.files.reader import Reading
+from widemargin.files.table import Table, table_of
+from widemargin.models.predictor import Predictor
+from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.progress import Progress
+from widemargin.solvers.certificate import Certificate
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.settings import Settings
+from widemargin.tables.columns import Schema
+from widemargin.tables.encoder import Encoder, Profile
+from widemargin.tables.evaluation import evaluate
+from widemargin.tables.fitting import (
+    HELD_OUT_ROWS,
+    HOLD_OUT_FROM,
+    STRAY_ADVICE,
+    choose_schema,
+    fit_batch,
+    remarks_on,
+    tuned,
+)
+from widemargin.tables.model import TableModel
+from widemargin.tables.numeric import split_target
+from widemargin.tables.options import Options
+from widemargin.tables.summary import Summary
+from widemargin.tables.target import Target, choose_target, pooled_tally, tally, task_for
+from widemargin.training.class_weights import class_weights
+from widemargin.training.examples import Examples
+from widemargin.training.linear import LinearFit
+from widemargin.training.passes import Objective, fit_hard_margin_in_passes, fit_planes_in_passes
+from widemargin.training.recipe import LINEAR_STEPS, LINEAR_TOL, Recipe, calibrate
+
+GLIMPSE_CELLS, GLIMPSE_ROWS = 1 << 21, 20_000
+TUNING_ROWS = 100_000
+
+
+class Glimpse(NamedTuple):
+    """What a first pass shows of a set of files."""
+
+    tables: Chunks[Table]
+    sample: Table
+    target: Target
+    features: Any  # the sample's
+    reading: Reading
+
+
+def glimpse(
+    parts: Sequence[Part],
+    target: str | None,
+    drop: Sequence[str],
+    reading: Reading,
+    task: str | None,
+) -> Glimpse:
+    chunks = Chunks({}, [(part,) for part in parts], [part.title for part in parts], Part.read)
+    n_rows, width = sum(part.length for part in parts), parts[0].width
+    name = split_target(replace(parts[0], length=1).read(), target, drop, reading)[1]
+    share = min(GLIMPSE_ROWS, GLIMPSE_CELLS // width) / n_rows
+    looks: Any = replace(chunks, load=partial(_look, name, share)).map(tuple)  # type: ignore[arg-type]
+    frames, lines, tallies = zip(*looks, strict=True)
+    sample = replace(table_of(joined_frames(frames)), lines=np.concatenate(lines))
+    features, name, reading = split_target(sample, name, drop, reading)
+    is_typed = name not in dict(parts[0].constants)
+    chosen = choose_target(
+        name, pooled_tally(tallies), reading, task_for(sample, name, task), is_typed=is_typed
+    )
+    return Glimpse(chunks, sample, chosen, features, reading)
+
+
+def _look(target: str, share: float, part: Part) -> tuple[pl.DataFrame, Indices, pl.DataFrame]:
+    """A sample in which no column is empty or constant by chance, and the labels' counts."""
+    table = table_of(frame := part.frame())
+    rng, size = (
+        np.random.default_rng(part.first_row),
+        min(part.length, 1 + int(share * part.length)),
+    )
+    firsts = [0, *(cells.ne_missing(cells[:1]).arg_max() or 0 for cells in table.columns.values())]
+    rows = np.union1d(rng.choice(part.length, size, replace=False), np.array(firsts, np.intp))
+    return frame[rows], part.first_row + rows, tally(table.columns[table.find_column(target)])
+
+
+def fit_parts(
+    parts: Sequence[Part], target: str | None, options: Options
+) -> tuple[TableModel, Table]:
+    """The model, and some of its rows. A linear one streams; a kernel needs all rows in memory."""
+    n_rows = sum(part.length for part in parts)
+    seen = glimpse(parts, target, options.drop, options.reading, options.task)
+    recipe, reason = options.recipe(seen.target, (n_rows, 1), 1.0)
+    if recipe.kernel.kernel != "linear" or n_rows < HOLD_OUT_FROM:
+        require_room(8 * n_rows * parts[0].width)
+        whole = table_of(joined_frames([part.frame() for part in parts]))
+        return fit_batch(whole, target, options), whole
+
+    schema, omissions = choose_schema(seen.features, seen.reading, options)
+    options = replace(options, class_weight=options.class_weights(seen.target, seen.reading))
+    reader = _Reader(
+        schema, seen.target, seen.reading, max(5, n_rows // HELD_OUT_ROWS), options.seed
+    )
+    with options.solving() as (settings, progress):
+        profiles: Any = seen.tables.map(reader.profiles)
+        trial = reader.learn([kept for kept, _ in profiles if kept], options, skips_held_out=True)
+        everything = [profile for pair in profiles for profile in pair if profile]
+        final = reader.learn(everything, options, skips_held_out=False)
+        job = _Job(
+            seen.tables,
+            options,
+            replace(settings, tol=LINEAR_TOL, max_iterations=LINEAR_STEPS),
+            progress,
+        )
+        recipe, found = (
+            tuned(job.sample(trial), recipe, options, settings, progress)
+            if options.tune
+            else (recipe, None)
+        )
+        model, fit = job.fit(final, recipe, None, "Fitting")
+        evaluation = None
+        if not settings.deadline.passed or options.probability:
+            scored, _ = job.fit(trial, recipe, fit, "Scoring")
+            held_out: Any = seen.tables.map(partial(trial.answer_held_out, scored))
+            truths, answers, scores = map(np.concatenate, zip(*filter(None, held_out), strict=True))
+            evaluation = evaluate(seen.target, truths, answers, 1)
+            if options.probability:
+                calibration = calibrate(scores, truths, len(seen.target.spellings))
+                model = replace(model, predictor=replace(model.predictor, calibration=calibration))
+    remarks = remarks_on(seen.target, options, schema, [p for p, _ in everything], n_rows)
+    epsilon = recipe.epsilon if seen.target.classes is None else None
+    remarks += filter(None, [reason])
+    summary = Summary(
+        n_rows, recipe.C, epsilon, evaluation, found, tuple(omissions), tuple(remarks)
+    )
+    return replace(model, summary=summary), seen.sample
+
+
+_Learned = tuple[Profile, Moments]  # of the features, and of the target
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """What a worker needs to turn a part into numbers."""
+
+    schema: Schema
+    target: Target
+    reading: Reading
+    held_out_one_in: int
+    seed: int
+    encoder: Any = None
+    frame: tuple[float, float] = (0.0, 1.0)  # the target's centre and scale
+    skips_held_out: bool = False
+
+    def is_held_out(self, table: Table) -> Array:
+        rng = np.random.default_rng([self.seed, table.lines[0]])
+        return rng.random(len(table)) * self.held_out_one_in < 1
+
+    def profiles(self, table: Table) -> list[_Learned | None]:
+        """Those of the rows kept for training, and of those held out."""
+        cells = self.schema.read(table, self.reading, STRAY_ADVICE)
+        truths, is_held_out = self.target.read(table, self.reading) * 1.0, self.is_held_out(table)
+        return [
+            (
+                Profile.of(cells.take(rows)),
+                Moments(len(rows), *column_moments(Rows(truths[rows, None]))),
+            )
+            if len(rows)
+            else None
+            for rows in map(np.flatnonzero, (~is_held_out, is_held_out))
+        ]
+
+    def learn(self, parts: list[_Learned], options: Options, *, skips_held_out: bool) -> "_Reader":
+        encoder = Encoder.learn([profile for profile, _ in parts], standardises=options.scale)
+        _, mean, deviation = Moments.pooled([moments for _, moments in parts])
+        frame = (
+            (float(mean[0]), float(deviation[0]) or 1.0)
+            if self.target.classes is None
+            else (0.0, 1.0)
+        )
+        return replace(self, encoder=encoder, frame=frame, skips_held_out=skips_held_out)
+
+    def chunk(self, table: Table) -> Chunk:
+        y, (centre, scale) = self.target.read(table, self.reading), self.frame
+        return Chunk(
+            self.encoder.encode(self.schema.read(table, self.reading)),
+            (y - centre) / scale if self.target.classes is None else y,
+            ~self.is_held_out(table) * 1.0 if self.skips_held_out else None,
+        )
+
+    def answer_held_out(
+        self, model: TableModel, table: Table
+    ) -> tuple[Array, Array, Floats] | None:
+        if not len(index := np.flatnonzero(self.is_held_out(table))):
+            return None
+        rows = self.encoder.encode(self.schema.read(table, self.reading).take(index))
+        truths = self.target.read(table, self.reading)[index]
+        return truths, model.answers(rows), model.predictor.model.scores(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    tables: Chunks[Table]
+    options: Options
+    settings: Settings
+    progress: Progress
+
+    def sample(self, reader: _Reader) -> Examples:
+        _, rows, y, _ = self._survey(reader, TUNING_ROWS).sample
+        return Examples(rows, y, np.ones(len(y)), reader.target.classes, self.options.class_weight)
+
+    def fit(
+        self, reader: _Reader, recipe: Recipe, previous: LinearFit | None, title: str
+    ) -> tuple[TableModel, LinearFit | None]:
+        self.progress.begin(title)
+        survey, classes, fit = self._survey(reader), reader.target.classes, None
+        _, rows, y, weights = survey.sample
+        if classes is not None and not recipe.is_primal:
+            labelled = replace(
+                survey,
+                chunks=survey.chunks.through(partial(_named, classes)),
+                classes=classes,
+                sample=survey.sample._replace(y=classes[y]),
+            )
+            model, machines = fit_hard_margin_in_passes(
+                labelled, True, self.settings, self.progress
+            )
+            certificate = Certificate.joint([machine.certificate for machine in machines])
+            predictor = Predictor(rows.n_columns, classes, certificate, kernel_model=model)
+        else:
+            objective = Objective(recipe.C, is_squared=False, epsilon=recipe.epsilon)
+            if classes is not None:
+                factors = class_weights(self.options.class_weight, classes, y, weights)
+                objective = Objective(recipe.C, True, np.arange(len(classes)), factors)
+            design = Design.of(rows, True, None)
+            fit = fit_planes_in_passes(
+                survey, design, objective, self.settings, self.progress, previous
+            )
+            predictor = Predictor(rows.n_columns, classes, fit.certificate, linear_model=fit.model)
+        return TableModel(
+            reader.schema, reader.encoder, reader.target, predictor, *reader.frame
+        ), fit
+
+    def _survey(self, reader: _Reader, size: int | None = None) -> Survey:
+        has_classes = reader.target.classes is not None
+        return Survey.of(self.tables.through(reader.chunk), has_classes=has_classes, size=size)
+
+
+def _named(classes: Array, chunk: Chunk) -> Chunk:
+    return chunk._replace(y=classes[chunk.y])

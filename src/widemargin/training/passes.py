@@ -1,0 +1,118 @@
+"""Linear models from chunked data, by the solvers that fit them in memory."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from widemargin.distributed.chunks import Chunk
+from widemargin.distributed.survey import Survey
+from widemargin.models.kernel_model import KernelModel
+from widemargin.models.margin_result import Witness
+from widemargin.models.pairs import PairwiseSupport, class_pairs
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.errors import NotSeparableError
+from widemargin.runtime.progress import Progress
+from widemargin.solvers.certificate import Status
+from widemargin.solvers.hard_margin.passes import solve_in_passes
+from widemargin.solvers.hard_margin.solve import solve_hard_margin
+from widemargin.solvers.linear.curvature import MAX_DIRECT
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.loss import Loss
+from widemargin.solvers.linear.monitor import LinearSolution, Monitor
+from widemargin.solvers.linear.newton import newton
+from widemargin.solvers.linear.passes import ChunkTerms
+from widemargin.solvers.linear.solve import WARM_PULL, first_pull, solve_linear
+from widemargin.solvers.settings import Settings
+from widemargin.training.classification import Labelling, fit_pairs
+from widemargin.training.hard_margin import linear_machine
+from widemargin.training.linear import LinearFit, OneAgainstRest
+from widemargin.training.machine import Machine
+from widemargin.training.parallel import solve_each
+from widemargin.training.space import KernelChoice, Space
+from widemargin.training.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """A linear model's loss, in terms that any chunk can apply to its own rows."""
+
+    C: float
+    is_squared: bool
+    classes: Array | None = None
+    factors: Floats | None = None
+    epsilon: float = 0.0
+
+    def __len__(self) -> int:
+        return len(self.classes) if self.classes is not None and len(self.classes) > 2 else 1
+
+    def loss(self, place: int, chunk: Chunk) -> Loss:
+        costs = np.full(len(chunk.y), self.C) if chunk.weights is None else self.C * chunk.weights
+        if self.classes is None or self.factors is None:
+            values = np.asarray(chunk.y, np.float64)
+            return Loss.of(values, costs, is_squared=self.is_squared, epsilon=self.epsilon)
+        losses = OneAgainstRest(chunk.y, costs, self.factors, self.is_squared, self.classes)
+        return losses[place]
+
+
+def fit_planes_in_passes(
+    survey: Survey,
+    design: Design,
+    objective: Objective,
+    settings: Settings,
+    progress: Progress,
+    previous: LinearFit | None = None,
+) -> LinearFit:
+    """`design` is that of the survey's sample, whose own solution is the start."""
+    if design.width > MAX_DIRECT:
+        raise ValueError(
+            f"Chunked data may have at most {MAX_DIRECT - 1:,} columns, since each pass sums a "
+            f"Hessian, but this has {design.rows.n_columns:,}."
+        )
+    if design.rows.is_sparse:  # a centre that suits the sample could fill in a chunk
+        design = replace(design, rows=survey.sample.rows, centre=None)
+    thetas = previous.thetas(design, len(objective)) if previous else None
+
+    def fit(place: int, settings: Settings) -> LinearSolution:
+        loss = objective.loss(place, Chunk(*survey.sample[1:]))
+        if thetas is None:
+            rough = replace(settings, tol=max(settings.tol, 1e-4), report=None)
+            theta = solve_linear(design, loss, rough).theta
+        else:
+            theta = thetas[place]
+        terms = ChunkTerms(survey.chunks, design, partial(objective.loss, place), loss.ridge)
+        monitor = Monitor(settings)
+        newton(terms, design.penalties, monitor, theta, WARM_PULL * first_pull(loss))
+        return monitor.solution()
+
+    return LinearFit.of(design, solve_each(fit, [1] * len(objective), settings, progress, 1))
+
+
+def fit_hard_margin_in_passes(
+    survey: Survey, fit_intercept: bool, settings: Settings, progress: Progress
+) -> tuple[KernelModel, list[Machine]]:
+    """Support and witness rows are numbered as in the whole data."""
+    assert survey.classes is not None
+    classes, present = survey.classes, set(survey.sample.y.tolist())
+    pairs = [tuple(classes[list(pair)].tolist()) for pair in class_pairs(len(classes))]
+    pairs = [pair for pair in pairs if present.issuperset(pair)]
+    solve = partial(solve_hard_margin, deadline=settings.deadline)
+    held, solved = solve_in_passes(survey, pairs, fit_intercept, solve, settings.deadline)
+    by_labels = dict(zip(map(frozenset, pairs), solved, strict=True))
+    for pair, (index, _, solution) in zip(pairs, solved, strict=True):
+        if solution.status == Status.INFEASIBLE:
+            found = solution.candidate
+            witness = Witness(held.numbers[index[found.support]], found.weights)
+            raise NotSeparableError(witness, tuple(sorted(pair)))
+
+    def adopt(task: Task) -> Machine:
+        return linear_machine(task, *by_labels[frozenset(task.labels)][1:])
+
+    labelling = Labelling(classes, classes.searchsorted(held.y), np.ones(len(held.y)))
+    space = Space(held.rows, KernelChoice("linear"), labelling.weights, 0)
+    machines, _ = fit_pairs(space, labelling, adopt, settings, progress)
+    rows = [(machine.rows, machine.coefficients) for machine in machines]
+    model = space.model(
+        support := PairwiseSupport.gather(labelling.codes, len(classes), rows), machines
+    )
+    return replace(model, support=replace(support, rows=held.numbers[support.rows])), machines
