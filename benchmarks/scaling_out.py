@@ -75,7 +75,7 @@ def passes(counts):
         "Hinge": (0.3, lambda X, y: widemargin.LinearSVC(loss="hinge").fit(X, y).certificate_),
     }
     print(
-        "| Rows | Fit | Passes | Most bytes in a pass | On Dask | In memory | Ratio | Objectives differ by |"
+        "| Rows | Fit | Passes | Largest haul | On Dask | In memory | Ratio | Objectives differ by |"
     )
     print("|---" * 8 + "|")
     with cluster(memory_limit=None) as local, Client(local):
@@ -120,7 +120,8 @@ def memory():
         is_done.set()
         assert all(worker.is_running() for worker in workers)
         print(
-            f"{said['n_rows']:,} rows in {size / 1e9:.2f} GB; 2 workers of {WORKER_LIMIT / 1e6:.0f} MB "
+            f"{said['n_rows']:,} rows in {size / 1e9:.2f} GB; "
+            f"2 workers of {WORKER_LIMIT / 1e6:.0f} MB "
             f"peaked at {peak / 1e6:.0f} MB; {duration(time.perf_counter() - start)}; "
             f"{said['certificate']['status']}; accuracy {said['score']:.4f}"
         )

@@ -71,3 +71,8 @@ def test_the_demo(monkeypatch, capsys):
     runpy.run_path(ROOT / "examples" / "breast_cancer.py")
     assert "margin 4.137136843e-05" in capsys.readouterr().out
     assert Path("out.png").stat().st_size > 10_000
+
+
+def test_the_api_reference_is_current():
+    page = runpy.run_path(ROOT / "docs" / "make_api.py")["page"]()
+    assert page == (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), "run: make api"

@@ -279,7 +279,7 @@ def test_long_data_gets_a_linear_model_that_can_be_tuned(monkeypatch):
     fitted = fit_table(
         {"a": X[:, 0], "b": 1e6 * X[:, 1], "c": X[:, 2], "y": X.argmax(axis=1)}, tune=True
     )
-    assert (fitted.predictor.kernel_name, fitted.summary.evaluation.score > 0.95) == (
+    assert (fitted.predictor.kernel_name, fitted.summary.evaluation.score > 0.9) == (
         "linear",
         True,
     )

@@ -22,14 +22,14 @@ MAX_LENGTH, MAX_NESTING = 1000, 20
 LARGEST_NUMBER = 1e300
 
 
-class signum(sympy.Function):  # type: ignore[misc]
+class signum(sympy.Function):  # type: ignore[misc,name-defined]
     """The slope of `fabs`. Its jump counts as flat."""
 
     def fdiff(self, argindex: int = 1) -> Any:
         return sympy.S.Zero
 
 
-class fabs(sympy.Function):  # type: ignore[misc]
+class fabs(sympy.Function):  # type: ignore[misc,name-defined]
     """SymPy's own Abs allows for a complex argument, which makes its slope 0/0 at the kink."""
 
     def fdiff(self, argindex: int = 1) -> Any:

@@ -119,8 +119,10 @@ def _is_identifier(
     if isinstance(column, TextColumn):
         return True
     values = parse_numbers(present, reading.decimal).to_numpy()
+    if not (np.abs(values) < 1e30).all():
+        return False
     is_years = not is_named and values.min() >= FIRST_YEAR and values.max() <= LAST_YEAR
-    if column.is_date or column.unit or is_years or (values % 1 > 0).any():
+    if column.is_date or column.unit or is_years or (values != np.floor(values)).any():
         return False
     is_counter = values[0] in (0, 1) and (np.diff(values) == 1).all()
     follows_lines = count == len(lines) and not np.ptp(values - lines)  # in a sample too
