@@ -141,7 +141,7 @@ def function_cases(times):
     start = np.linspace(-1, 1, 6)
     yield (
         "descend, against CG",
-        partial(wm.descend, lambda x: np.cosh(x).sum(), start, gradient=np.sinh),
+        partial(wm.descend, lambda x: np.cosh(x).sum(), start, grad=np.sinh),
         partial(optimize.minimize, lambda x: np.cosh(x).sum(), start, jac=np.sinh, method="CG"),
     )
     yield (
@@ -285,8 +285,9 @@ def main(arguments, scratch):
     ):
         for name, ours, theirs in cases if arguments.only in cases.__name__ else ():
             if times > 1:
+                seconds = duration(best(ours, is_warm=True))
                 print(
-                    f"| {name} | {duration(best(ours, is_warm=True))} | {peak(ours) / 1e6:.0f} MB |",
+                    f"| {name} | {seconds} | {peak(ours) / 1e6:.0f} MB |",
                     flush=True,
                 )
             elif theirs:
@@ -297,9 +298,7 @@ def main(arguments, scratch):
     for name, ours, theirs in results:
         print(f"| {name} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.2f}× |")
     if ratios := [theirs / ours for _, ours, theirs in results if max(ours, theirs) > 0.01]:
-        print(
-            f"{len(ratios)} jobs over 10 ms: geometric mean {statistics.geometric_mean(ratios):.1f}×"
-        )
+        print(f"{len(ratios)} jobs over 10 ms: mean {statistics.geometric_mean(ratios):.1f}×")
     if arguments.chart:
         chart(results, arguments.chart)
 

@@ -56,7 +56,10 @@ def entry(name):
 
 def page():
     assert sorted(" ".join(GROUPS.values()).split()) == sorted(widemargin.__all__)
-    blocks = ["# API reference", "Every name is imported from `widemargin`. `make api` writes this page."]
+    blocks = [
+        "# API reference",
+        "Every name is imported from `widemargin`. `make api` writes this page.",
+    ]
     for title, names in GROUPS.items():
         blocks += [f"## {title}", *map(entry, names.split())]
     return "\n\n".join(blocks) + "\n"

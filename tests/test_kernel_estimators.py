@@ -172,3 +172,18 @@ def test_a_swamping_column_is_named():
 def test_bad_input_is_named(model, data, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*data)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+def test_many_small_pairs_are_solved_as_one_at_a_time(kernel):
+    rng = np.random.default_rng(3)
+    y = rng.choice(9, 400, p=[0.005, *[0.995 / 8] * 8])
+    X, weights = rng.normal(size=(9, 4))[y] + rng.normal(size=(400, 4)), rng.integers(0, 3, 400)
+    options = {"kernel": kernel, "tol": 1e-7, "probability": True, "random_state": 0}
+    batched = SVC(**options, decision_function_shape="ovo").fit(X, y, weights)
+    single = SVC(**options, decision_function_shape="ovo", max_iter=10**9).fit(X, y, weights)
+    assert batched.decision_function(X) == pytest.approx(single.decision_function(X), abs=1e-4)
+    assert batched.certificate_.primal_objective == pytest.approx(
+        single.certificate_.primal_objective
+    )
+    assert np.abs(batched.predict_proba(X) - single.predict_proba(X)).mean() < 0.02

@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from widemargin.data.storage import Csr, Storage
+from widemargin.data.storage import Csr, Storage, entry, row_length
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.jit import jit_vectorised
 
 Names: TypeAlias = Sequence[str | int] | None  # of the columns
 
@@ -114,14 +115,17 @@ class Rows:
         """All inner products between the rows."""
         return Rows(self.matrix @ self.matrix.T).dense()
 
-    def column_gram(self, rows: Indices, columns: Indices, last: float, weights: Floats) -> Rows:
-        """AᵀWA, where A is these rows and columns and then a column of the value `last`."""
-        roots, constant = np.sqrt(weights)[:, None], np.full((len(rows), 1), last)
+    def transposed(self, rows: Indices, columns: Indices, last: float, factors: Floats) -> Rows:
+        """These columns, and then one of the value `last`, over these rows times their factors."""
         if not self.is_sparse:
-            A = np.hstack([self.matrix[np.ix_(rows, columns)], constant]) * roots
-            return Rows(A.T @ A)
-        A = sparse.csr_array(sparse.hstack([self.matrix[rows][:, columns], constant]) * roots)
-        return Rows(sparse.csr_array(A.T @ A))
+            picked = self.matrix[np.ix_(rows, columns)].T
+            return Rows(
+                np.multiply(np.vstack([picked, np.full(len(rows), last)]), factors, order="C")
+            )
+        picked = self.matrix[rows][:, columns].T.tocsr()
+        matrix = sparse.vstack([picked, sparse.csr_array(np.full((1, len(rows)), last))], "csr")
+        matrix.data = matrix.data * factors[matrix.indices]
+        return Rows(matrix)
 
     def shiftable(self, centre: Floats) -> Floats:
         """The part of `centre` that can be subtracted without filling in a sparse matrix.
@@ -142,9 +146,10 @@ class Rows:
         return Rows(matrix, self.names)
 
     def squared_norms(self) -> Floats:
-        if self.is_sparse:
-            return np.asarray(self.matrix.power(2).sum(axis=1))
-        return np.asarray(np.einsum("ij,ij->i", self.matrix, self.matrix))
+        norms = np.empty(len(self))
+        for block in self.blocks():
+            _squared_norms(self.storage, block.start, norms[block])
+        return norms
 
     def squared_distances(self, others: Rows) -> Floats:
         """Between these rows and the others, from their differences, so with no cancellation."""
@@ -189,6 +194,15 @@ class Rows:
                 f"X contains {kind} in row {block.start + cells.row[first]}, "
                 f"{self.column_name(cells.col[first])}. Fill in that value or drop the row."
             )
+
+
+@jit_vectorised
+def _squared_norms(X: Storage, start: int, norms: Floats) -> None:
+    for i in range(len(norms)):
+        total = 0.0
+        for position in range(row_length(X, start + i)):
+            total += entry(X, start + i, position)[1] ** 2
+        norms[i] = total
 
 
 def _is_surely_finite(values: Array) -> bool:

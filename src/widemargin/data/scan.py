@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, entry, row_length
 from widemargin.runtime.arrays import Floats, Indices, Signs
-from widemargin.runtime.jit import jit, jit_vectorised
+from widemargin.runtime.jit import jit, jit_inner
 from widemargin.runtime.rounding import EPSILON, add_product
 from widemargin.runtime.threads import thread_map
 
@@ -71,7 +71,7 @@ def _scan(X: Storage, task: _Task, start: int, results: Floats) -> None:
         results[i] = signs[row] * score - error if len(signs) else score
 
 
-@jit_vectorised
+@jit_inner
 def _score_and_magnitude(X: Storage, row: int, w: Floats, b: float) -> tuple[float, float]:
     score, magnitude = b, abs(b)
     for position in range(row_length(X, row)):

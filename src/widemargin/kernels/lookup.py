@@ -9,28 +9,33 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels.gram import SERIAL, Gram, Output, Panel, Precision
-from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import Workers
 
 Lookup = Callable[[Indices, Indices], Floats]
 
-BLOCK_VALUES = 1 << 21  # asked for at once
+BLOCK_VALUES = (
+    1 << 21
+)  # asked for at once of a function; a matrix is read in pieces that stay cached
+PICKED_VALUES = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
 class LookupPanel(Panel):
     lookup: Lookup
     index: Indices
+    n_values: int
     precision: Precision = np.float64
 
     def __len__(self) -> int:
         return len(self.index)
 
     def take(self, places: Indices | slice) -> LookupPanel:
-        return LookupPanel(self.lookup, self.index[places])
+        return LookupPanel(self.lookup, self.index[places], self.n_values)
 
     def evaluate(self, targets: Any, output: Output, workers: Workers = SERIAL) -> None:
-        height = max(1, BLOCK_VALUES // max(1, len(targets)))
+        height = max(1, self.n_values // max(1, len(targets)))
         for start in range(0, len(self), height):
             piece = slice(start, start + height)
             values = self.lookup(self.index[piece], targets.index)
@@ -49,10 +54,20 @@ class LookupGram(Gram):
         self._size = float(np.abs(lookup(sample, sample)).max())
 
     def panel(self, index: Indices, precision: Precision) -> Panel:
-        return LookupPanel(self.lookup, index)
+        return LookupPanel(self.lookup, index, PICKED_VALUES if self.is_cheap else BLOCK_VALUES)
 
     def sensitivities(self, index: Indices) -> Floats:
         return np.full(len(index), self._size)
 
     def suits_single_precision(self, index: Indices) -> bool:
         return False
+
+
+@jit
+def pick(matrix: Array, rows: Indices, columns: Indices) -> Floats:
+    values = np.empty((len(rows), len(columns)))
+    for i in range(len(rows)):
+        row = matrix[rows[i]]
+        for j in range(len(columns)):
+            values[i, j] = row[np.uintp(columns[j])]
+    return values

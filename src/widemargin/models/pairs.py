@@ -51,17 +51,17 @@ class PairwiseSupport:
 
         The coefficients may have a leading axis, for several models on the same support.
         """
+        rows = np.concatenate([rows for rows, _ in pairs])
+        values = np.concatenate([values for _, values in pairs], axis=-1)
         is_support = np.zeros(len(codes), dtype=bool)
-        for rows, _ in pairs:
-            is_support[rows] = True
+        is_support[rows] = True
         support = np.flatnonzero(is_support)
         support = support[np.argsort(codes[support], kind="stable")]
         places = np.empty(len(codes), np.intp)
         places[support] = np.arange(len(support))
-        coefficients = np.zeros((*pairs[0][1].shape[:-1], n_classes - 1, len(support)))
-        for (one, other), (rows, values) in zip(class_pairs(n_classes), pairs, strict=True):
-            rivals = one + other - codes[rows]
-            coefficients[..., rivals - (rivals > codes[rows]), places[rows]] = values
+        coefficients, own = np.zeros((*values.shape[:-1], n_classes - 1, len(support))), codes[rows]
+        rivals = pair_table(n_classes).sum(axis=0).repeat([len(rows) for rows, _ in pairs]) - own
+        coefficients[..., rivals - (rivals > own), places[rows]] = values
         return cls(support, np.bincount(codes[support], minlength=n_classes), coefficients)
 
 

@@ -34,7 +34,8 @@ class Progress:
 
     def expect(self, n_solves: int) -> None:
         if self._bar is not None:
-            self._shares, self._bar.total, self._bar.n = [0.0] * n_solves, n_solves, 0
+            self._shares, self._bar.total = [0.0] * n_solves, n_solves or 1
+            self._bar.n = 0 if n_solves else 1
 
     def reporter(self, solve: int) -> Callable[[float], None] | None:
         """Takes the error in units of the tolerance. Progress is the share of its digits gained."""
@@ -55,6 +56,7 @@ class Progress:
     def _advance(self, solve: int, share: float) -> None:
         if self._bar is not None:
             with self._lock:
-                self._shares[solve] = max(self._shares[solve], share)
-                self._bar.n = math.fsum(self._shares)
+                gain = max(share - self._shares[solve], 0.0)
+                self._shares[solve] += gain
+                self._bar.n = min(self._bar.n + gain, self._bar.total)
                 self._bar.update(0)

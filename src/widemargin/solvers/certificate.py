@@ -57,7 +57,7 @@ class Certificate:
     def joint(cls, parts: Sequence["Certificate"]) -> "Certificate":
         """The certificate of several independent problems, taken as one."""
         return cls(
-            status=max((part.status for part in parts), key=list(Status).index),
+            status=max({part.status for part in parts}, key=list(Status).index),
             primal_objective=sum(part.primal_objective for part in parts),
             dual_objective=sum(part.dual_objective for part in parts),
             violation=max(part.violation for part in parts),

@@ -1,14 +1,17 @@
 """Fitting the sigmoid that turns a pair's score into a probability (Platt 1999)."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.jit import jit
 from widemargin.training.folds import FOLDS, make_folds
 from widemargin.training.machine import Guess, Machine
 from widemargin.training.task import Fitter, Task
 
+MAX_STEPS = 200
 LEAST_SLOPE = 1e-6  # a higher score never means a lower probability
 
 
@@ -17,24 +20,43 @@ def calibrate_pair(task: Task, fitter: Fitter, machine: Machine, seed: int) -> t
     return fit_sigmoid(_held_out_scores(task, fitter, machine, seed), task.targets > 0, weights)
 
 
+@jit
 def fit_sigmoid(scores: Floats, is_positive: Array, weights: Floats) -> tuple[float, float]:
-    """The slope and offset that best explain the labels from held-out scores."""
-    from scipy import optimize, special  # slow to import
-
-    positive, negative = weights[is_positive].sum(), weights[~is_positive].sum()
+    """The slope and offset that best explain the labels from held-out scores, by Newton steps."""
+    positive = negative = spread = 0.0
+    for row in range(len(scores)):
+        positive += weights[row] * is_positive[row]
+        negative += weights[row] * (not is_positive[row])
+        spread += abs(scores[row]) / len(scores)
     # Targets just short of 0 and 1 keep the slope finite on classes that separate.
-    n_positive, n_negative = np.array([positive, negative]) / min(1.0, weights.mean())
-    targets = np.where(is_positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
-    spread = float(np.abs(scores).mean()) or 1.0
-    design, shares = np.array([scores / spread, np.ones(len(scores))]), weights / weights.sum()
-
-    def loss(parameters: Floats) -> tuple[float, Floats]:
-        logits = parameters @ design
-        value = shares @ (np.logaddexp(0, logits) - targets * logits)
-        return value, design @ (shares * (special.expit(logits) - targets))
-
-    limits = [(LEAST_SLOPE, None), (None, None)]
-    slope, offset = optimize.minimize(loss, [2.0, 0.0], jac=True, bounds=limits, tol=1e-10).x
+    unit, spread = min(1.0, (positive + negative) / max(1, len(scores))) or 1.0, spread or 1.0
+    targets = 1 / (negative / unit + 2), (positive / unit + 1) / (positive / unit + 2)
+    slope, offset, lowest, step_s, step_o = 1.0, 0.0, math.inf, 0.0, 0.0
+    for _ in range(MAX_STEPS):
+        tried_s, tried_o = max(slope + step_s, LEAST_SLOPE), offset + step_o
+        loss = by_s = by_o = ss = so = oo = 0.0  # and its derivatives
+        for row in range(len(scores)):
+            x, target, weight = scores[row] / spread, targets[int(is_positive[row])], weights[row]
+            logit = tried_s * x + tried_o
+            odds = math.exp(-abs(logit))
+            miss, bend = (1.0 if logit > 0 else odds) / (1 + odds) - target, odds / (1 + odds) ** 2
+            loss += weight * (max(logit, 0.0) + math.log1p(odds) - target * logit)
+            by_s, by_o = by_s + weight * miss * x, by_o + weight * miss
+            ss, so, oo = ss + weight * bend * x * x, so + weight * bend * x, oo + weight * bend
+        if loss > lowest:
+            step_s, step_o = step_s / 2, step_o / 2
+            continue
+        slope, offset, lowest, ridge = (
+            tried_s,
+            tried_o,
+            loss,
+            1e-12 * (positive + negative) + 1e-100,
+        )
+        step_s = (so * by_o - (oo + ridge) * by_s) / ((ss + ridge) * (oo + ridge) - so * so)
+        step_s = max(step_s, LEAST_SLOPE - slope)
+        step_o = -(by_o + so * step_s) / (oo + ridge)
+        if -(by_s * step_s + by_o * step_o) <= 1e-12 * loss:
+            break
     return slope / spread, offset
 
 

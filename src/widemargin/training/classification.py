@@ -15,6 +15,8 @@ from widemargin.solvers.settings import Settings
 from widemargin.training.calibration import calibrate_pair
 from widemargin.training.machine import Guess, Machine, constant_machine
 from widemargin.training.parallel import solve_each
+from widemargin.training.small_pairs import Fitted, fit_small_pairs
+from widemargin.training.soft_margin import CSVC
 from widemargin.training.space import Space
 from widemargin.training.task import Fitter, Task
 
@@ -41,7 +43,7 @@ def fit_pairs(
     classes, codes, weights = labelling
     pairs, labels = class_pairs(len(classes)), classes.tolist()
     members = _members(codes, weights, len(classes))
-    sizes = [sum(len(members[code]) for code in pair) for pair in pairs]
+    sizes = [len(members[one]) + len(members[other]) for one, other in pairs]
     at_once = len(classes) if sum(sizes) > THREADED_FROM * len(pairs) else 1
     if len(pairs) > 1:
         settings = replace(settings, cache_bytes=settings.cache_bytes // CACHE_SHARES)
@@ -49,7 +51,7 @@ def fit_pairs(
         if not space.is_linear and not space.gram.is_cheap:
             at_once = min(at_once, CACHE_SHARES)
 
-    def fit(place: int, settings: Settings) -> tuple[Machine, tuple[float, float]]:
+    def fit(place: int, settings: Settings) -> Fitted:
         positive, negative = pairs[place]
         if not (len(members[positive]) and len(members[negative])):
             lead = len(members[positive]) - len(members[negative])  # a class with no weight loses
@@ -73,7 +75,17 @@ def fit_pairs(
             return machine, (0.0, 0.0)
         return machine, calibrate_pair(task, fitter, machine, calibration_seed)
 
-    machines, sigmoids = zip(*solve_each(fit, sizes, settings, progress, at_once), strict=True)
+    fitted = {}
+    if isinstance(fitter, CSVC) and not guesses and settings.max_iterations < 0:
+        costs = fitter.C * weights
+        fitted = fit_small_pairs(space, members[:-1], pairs, costs, settings, calibration_seed)
+    rest = [place for place in range(len(pairs)) if place not in fitted]
+    sizes = [sizes[place] for place in rest]
+    found = solve_each(
+        lambda k, settings: fit(rest[k], settings), sizes, settings, progress, at_once
+    )
+    fitted |= zip(rest, found, strict=True)
+    machines, sigmoids = zip(*(fitted[place] for place in range(len(pairs))), strict=True)
     if calibration_seed is None:
         return list(machines), None
     slopes, offsets = np.array(sigmoids).T

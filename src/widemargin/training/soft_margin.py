@@ -1,7 +1,7 @@
 """The five kinds of kernel SVM: each builds its dual problem and reads off its intercept."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,10 +39,16 @@ def fit_one_machine(
     return solve_each(fit, [len(index)], settings, progress, 1)[0]
 
 
-def fit_c_svc(task: Task, C: float) -> Machine:
-    costs = C * task.weights
-    problem = duals.c_classification(task.index, task.targets, costs)
-    return _fit(task, problem, Loss.of(task.targets, costs, is_squared=False))[0]
+@dataclass(frozen=True)
+class CSVC:
+    """The usual soft margin's fitter. It has a type, so that its small pairs can be batched."""
+
+    C: float
+
+    def __call__(self, task: Task) -> Machine:
+        costs = self.C * task.weights
+        problem = duals.c_classification(task.index, task.targets, costs)
+        return _fit(task, problem, Loss.of(task.targets, costs, is_squared=False))[0]
 
 
 def fit_nu_svc(task: Task, nu: float) -> Machine:

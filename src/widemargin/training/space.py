@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from widemargin.kernels.computed import ComputedGram
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import LINEAR, NAMES, Kernel
 from widemargin.kernels.gram import Crew, Gram
-from widemargin.kernels.lookup import LookupGram
+from widemargin.kernels.lookup import LookupGram, pick
 from widemargin.models.kernel_model import KernelModel
 from widemargin.models.pairs import PairwiseSupport
 from widemargin.runtime.arrays import Floats, Indices
@@ -68,7 +68,7 @@ class Space:
                 count,
                 is_cheap=False,
             )
-        return LookupGram(lambda one, other: matrix[one[:, None], other], count, is_cheap=True)
+        return LookupGram(partial(pick, matrix), count, is_cheap=True)
 
     def inspect_columns(self) -> tuple[Floats, Floats]:
         """The means and deviations. The first call refuses NaN, and warns of a swamping column."""

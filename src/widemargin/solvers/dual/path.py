@@ -133,28 +133,30 @@ def _follow(
         lower, upper = Cs[place] * unit.lower, Cs[place] * unit.upper
         variables = Variables(unit.linear, lower, upper, unit.groups)
         iterate = Iterate(betas[place], outputs)
-        if not _optimise(K, variables, iterate, ends, tolerance):
+        if optimise_stored(K, variables, iterate, ends, tolerance) < 0:
             return place
         levels[place] = summarise(variables, iterate, ends)[0][0]
     return len(Cs)
 
 
 @jit
-def _optimise(
+def optimise_stored(
     K: Array, variables: Variables, iterate: Iterate, ends: Floats, tolerance: float
-) -> bool:
-    """Rounds of block SMO, as in the general solver. Return whether they reached the tolerance."""
+) -> int:
+    """Rounds of block SMO, as in the general solver. Return the iterations, or -1 if it gave up."""
     (linear, lower, upper, _), (beta, outputs) = variables, iterate
     active, allowed = (lower < upper).nonzero()[0], PATIENCE * len(beta)
+    iterations = 0
     while True:
         violation = survey(variables, iterate, active, ends)
         if not violation > tolerance or allowed <= 0:
-            return violation <= tolerance
+            return iterations if violation <= tolerance else -1
         free = ((lower < beta) & (beta < upper)).nonzero()[0]
         is_worth_choosing = len(free) <= MAX_KEPT < len(K)
         if len(beta) == len(K) and not is_worth_choosing:
             whole = Block(at_hand(K), outputs + linear, beta, lower, upper, np.arange(2) * len(K))
-            allowed -= len(K) + smo(whole, violation, 0.9 * tolerance, allowed)
+            taken = smo(whole, violation, 0.9 * tolerance, allowed)
+            iterations, allowed = iterations + taken, allowed - taken - len(K)
             for k in range(len(K)):
                 outputs[k] = whole.gradient[k] - linear[k]
             continue
@@ -168,7 +170,8 @@ def _optimise(
         old, gradient, edges = beta[chosen], outputs[rows] + linear[chosen], np.arange(2) * size
         block = Block(at_hand(values), gradient, old.copy(), lower[chosen], upper[chosen], edges)
         target = max(0.9 * tolerance, BLOCK_REDUCTION * violation)
-        allowed -= size // 4 + smo(block, violation, target, min(allowed, 20 * size))
+        taken = smo(block, violation, target, min(allowed, 20 * size))
+        iterations, allowed = iterations + taken, allowed - taken - size // 4
         _move(K, chosen, block.beta - old, outputs)
         for i in range(size):
             beta[chosen[i]] = block.beta[i]

@@ -7,9 +7,9 @@ import numpy as np
 
 from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
-from widemargin.data.storage import Storage, add_row, entry, row_dot, row_length
+from widemargin.data.storage import Storage, add_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import jit, jit_vectorised
+from widemargin.runtime.jit import jit_inner
 from widemargin.runtime.threads import Workers
 
 FAR_OFFSET = 100  # deviations from the origin, at which a column is worth a copy to centre it
@@ -60,10 +60,7 @@ class Design:
     @cached_property
     def squared_norms(self) -> Floats:
         """Without the last column."""
-        norms = np.empty(len(self.rows))
-        for block in self.rows.blocks():
-            _squared_norms(self.rows.storage, block.start, norms[block])
-        return norms
+        return self.rows.squared_norms()
 
     def plane(self, theta: Floats) -> tuple[Floats, float]:
         """w and b in the data's own units."""
@@ -124,22 +121,13 @@ def _centre_if_needed(rows: Rows) -> Floats | None:
     return centre if is_far.any() or (is_wide and not rows.is_sparse) else None
 
 
-@jit_vectorised
-def _squared_norms(X: Storage, start: int, norms: Floats) -> None:
-    for i in range(len(norms)):
-        total = 0.0
-        for position in range(row_length(X, start + i)):
-            total += entry(X, start + i, position)[1] ** 2
-        norms[i] = total
-
-
-@jit
+@jit_inner
 def _times(X: Storage, theta: Floats, b: float, start: int, scores: Floats) -> None:
     for i in range(len(scores)):
         scores[i] = row_dot(X, start + i, theta) + b
 
 
-@jit
+@jit_inner
 def _add_rows(X: Storage, factors: Floats, start: int, lift: float, total: Floats) -> None:
     for i in range(len(factors)):
         if factors[i] != 0:

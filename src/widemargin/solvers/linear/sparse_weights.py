@@ -4,12 +4,15 @@ Proximal Newton on a working set of columns: coordinate descent minimises the qu
 a line search sizes the step. In the dual, no column's |Σβᵢxᵢ| may exceed 1.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from widemargin.data.rows import Rows
-from widemargin.data.storage import Storage, add_row
+from widemargin.data.storage import Storage, add_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit_inner
 from widemargin.solvers.face import Face, descend
 from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.design import Design
@@ -18,7 +21,7 @@ from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, ba
 from widemargin.solvers.settings import Settings
 
 ALL_COLUMNS = 1000  # up to this many need no working set
-NEW_COLUMNS = 200
+NEW_COLUMNS, GROWTH = 200, 3
 MODEL_ROUNDS, MODEL_SWEEPS, MODEL_WORK = 3, 40, 1 << 26  # the last is in entries, for one round
 HALVINGS = 40
 
@@ -52,9 +55,9 @@ def solve_l1(design: Design, loss: Loss, settings: Settings, start: Start | None
             return monitor.solution()
 
         columns = np.arange(design.width) if whole else _working_set(theta, gradient)
-        hessian = Rows(whole.matrix(curvatures)) if whole else _hessian(design, columns, curvatures)
+        matrix = Rows(whole.matrix(curvatures)) if whole else _root(design, columns, curvatures)
         weights, slopes = theta[columns], gradient[columns] * loss.ridge
-        _minimise_model(hessian, penalties[columns] * loss.ridge, weights, slopes)
+        _minimise_model(matrix, penalties[columns] * loss.ridge, weights, slopes, is_root=not whole)
         step = np.zeros(design.width)
         step[columns] = weights - theta[columns]
         moves = design.times(step, workers)
@@ -70,54 +73,72 @@ def _working_set(theta: Floats, gradient: Floats) -> Indices:
     """The columns in use, those that most want to be, and the intercept's."""
     is_chosen = theta != 0
     wanting = ((np.abs(gradient) > 1) & ~is_chosen).nonzero()[0]
-    count = max(NEW_COLUMNS, np.count_nonzero(is_chosen))
+    count = max(NEW_COLUMNS, GROWTH * np.count_nonzero(is_chosen))
     is_chosen[wanting[np.argsort(-np.abs(gradient[wanting]))[:count]]] = is_chosen[-1] = True
     return np.flatnonzero(is_chosen)
 
 
-def _hessian(design: Design, columns: Indices, curvatures: Floats) -> Rows:
-    """Σ curvatureᵢ·xᵢxᵢᵀ in these columns, sparse if the rows are."""
+def _root(design: Design, columns: Indices, curvatures: Floats) -> Rows:
+    """R with RRᵀ = Σ curvatureᵢ·xᵢxᵢᵀ in these columns. On wide data it is far the smaller."""
     rows = curvatures.nonzero()[0]
-    return design.rows.column_gram(rows, columns[:-1], design.lift, curvatures[rows])
+    return design.rows.transposed(rows, columns[:-1], design.lift, np.sqrt(curvatures[rows]))
 
 
-def _minimise_model(hessian: Rows, penalties: Floats, weights: Floats, slopes: Floats) -> None:
-    """Coordinate descent finds the signs. On correlated columns it crawls, so Newton finishes."""
-    diagonal = hessian.matrix.diagonal().copy()
+def _minimise_model(
+    matrix: Rows, penalties: Floats, weights: Floats, slopes: Floats, *, is_root: bool
+) -> None:
+    """Coordinate descent finds the signs. On correlated columns it crawls, so Newton finishes.
+
+    `matrix` is the Hessian or its root. The moves so far, times the matrix, are kept in `moved`.
+    """
+    diagonal = matrix.squared_norms() if is_root else matrix.matrix.diagonal().copy()
+    model = _Model(diagonal, penalties, slopes, np.zeros(matrix.n_columns), is_root)
     for _ in range(MODEL_ROUNDS):
-        sweeps = min(MODEL_SWEEPS, 2 + MODEL_WORK // max(1, hessian.n_entries))
-        is_settled = _sweep(hessian.storage, diagonal, penalties, weights, slopes, sweeps)
+        sweeps = min(MODEL_SWEEPS, 2 + MODEL_WORK // max(1, matrix.n_entries))
+        is_settled = _sweep(matrix.storage, model, weights, sweeps, 1e-2 if is_root else 1e-6)
         used = weights.nonzero()[0]
         if is_settled or not 0 < len(used) <= ALL_COLUMNS:
             return
-        signs, rows = np.sign(weights), hessian.take(used)
-        block = rows.in_columns(used) * np.outer(signs[used], signs[used])
+        signs, rows = np.sign(weights), matrix.take(used)
+        block = (rows.gram() if is_root else rows.in_columns(used)) * np.outer(
+            signs[used], signs[used]
+        )
         block[np.diag_indices(len(used))] *= 1 + 1e-12
         if face := Face.factored(block, used, np.abs(weights[used]), np.full(len(used), -1), 1):
-            moves = signs * descend(face, signs * slopes + penalties, np.full(len(weights), np.inf))
+            now = slopes + (matrix.times(model.moved) if is_root else model.moved)
+            moves = signs * descend(face, signs * now + penalties, np.full(len(weights), np.inf))
             is_dropped = ~np.isin(used, face.members[: face.size[0]])
             moves[used[is_dropped]] = -weights[used[is_dropped]]
             weights += moves
-            slopes += rows.weighted_sum(moves[used])
+            model.moved[:] += rows.weighted_sum(moves[used])
 
 
-@jit
-def _sweep(
-    H: Storage, diagonal: Floats, penalties: Floats, weights: Floats, slopes: Floats, sweeps: int
-) -> bool:
+class _Model(NamedTuple):
+    diagonal: Floats
+    penalties: Floats
+    slopes: Floats  # at the start
+    moved: Floats
+    is_root: bool
+
+
+@jit_inner
+def _sweep(H: Storage, model: _Model, weights: Floats, sweeps: int, faded: float) -> bool:
     """Coordinate descent on a quadratic plus Σ penalty·|weight|. Return whether its gains faded."""
+    diagonal, penalties, slopes, moved, is_root = model
     gained = 0.0
     for sweep in range(1, sweeps):
         gain = 0.0
         for j in range(len(weights)):
-            bend = max(diagonal[j], 1e-12 * abs(slopes[j]), 1e-300)
-            wanted, reach = weights[j] - slopes[j] / bend, penalties[j] / bend
-            change = wanted - min(max(wanted, -reach), reach) - weights[j]
+            slope = slopes[j] + (row_dot(H, j, moved) if is_root else moved[j])
+            bend = max(diagonal[j], 1e-12 * abs(slope), 1e-300)
+            wanted, reach = weights[j] - slope / bend, penalties[j] / bend
+            is_zero = abs(wanted) <= reach
+            change = -weights[j] if is_zero else -slope / bend - math.copysign(reach, wanted)
             if change != 0:
-                weights[j] += change
-                add_row(slopes, change, H, j)
+                weights[j] = 0.0 if is_zero else weights[j] + change
+                add_row(moved, change, H, j)
                 gain += diagonal[j] * change * change
         gained += gain
-        if sweep * gain <= 1e-6 * gained:
+        if sweep * gain <= faded * gained:
             return True
     return False
