@@ -47,7 +47,7 @@ def entry(name):
     item = getattr(widemargin, name)
     is_called = inspect.isfunction(item) or hasattr(item, "fit")
     text, *parts = re.split(r"\n+(\w+)\n-{3,}\n", inspect.cleandoc(item.__doc__))
-    blocks = [f"### {name}", *[f"`{name}{signature(item)}`"] * is_called, text]
+    blocks = [f"### {name}", *([f"`{name}{signature(item)}`"] if is_called else []), text]
     blocks += map(section, parts[::2], parts[1::2])
     if inspect.isclass(item) and (listed := list(methods(item))):
         blocks.append("Methods and properties:\n\n" + "\n".join(listed))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg
 
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit, jit_inner
 from widemargin.solvers.linear.curvature import Curvature, conjugate_gradients
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.line_search import exact_length
@@ -44,25 +44,19 @@ def solve_crammer_singer(
 
     def derivatives(step: Floats, moves: Floats, length: float) -> tuple[float, float]:
         shares = _onto_simplex(anchors + (margins + length * moves) / pull)
-        slope = np.vdot(costs[:, None] * (shares - truth), moves) + np.vdot(
-            penalties * step, theta + length * step
-        )
-        bend = np.vdot(_centred(moves, shares, costs), moves) / pull + np.vdot(
-            penalties * step, step
-        )
+        slope = np.vdot(penalties * step, theta + length * step)
+        slope += (costs @ ((shares - truth) * moves)).sum()
+        bend = np.vdot(_centred(moves, shares, costs), moves) / pull
+        bend += np.vdot(penalties * step, step)
         return float(slope), float(bend)
 
     while True:
         shares = _onto_simplex(anchors + margins / pull)
         given = costs[:, None] * shares * (1 - truth)  # tiny ones would be lost in 1 - share
-        pulls = truth * given.sum(axis=1, keepdims=True) - given
+        pulls = truth * (given @ np.ones((n_classes, 1))) - given
         gradient = penalties * theta - design.weighted_sums(pulls)
-        highest = margins.max(axis=1)
-        primal = float(
-            np.vdot(penalties * theta, theta) / 2
-            + costs @ (highest - (margins * truth).sum(axis=1))
-        )
-        shortfall = float(costs @ (highest - (margins * shares).sum(axis=1)))
+        primal = float(np.vdot(penalties * theta, theta)) / 2 + _shortfall(margins, truth, costs)
+        shortfall = _shortfall(margins, shares, costs)
         is_solved = promised <= max(SOLVED * shortfall, ROUNDING * primal)
         if is_solved or shortfall <= settings.tol * primal or monitor.is_spent:
             monitor.record(theta, primal, shares, _dual(design, truth, pulls))
@@ -89,7 +83,7 @@ def _newton_step(
     settings: Settings,
 ) -> Floats:
     is_shared = shares > 0
-    sizes = is_shared.sum(axis=1)
+    sizes = is_shared @ np.ones(len(blocks))
     for block, is_member in zip(blocks, is_shared.T, strict=True):
         block.update(stiffness * (is_member & (sizes > 1)) / 2, 1.0)
     torn = (sizes > 1).nonzero()[0]  # only rows between classes have curvature
@@ -133,20 +127,39 @@ def _dual(design: Design, truth: Floats, pulls: Floats) -> float:
 @jit
 def _onto_simplex(points: Floats) -> Floats:
     """Project each row in place, by raising a level until what is above it sums to 1."""
-    for row in points:
-        top = row.max()
+    for i in range(len(points)):
+        row, top = points[i], _highest(points, i)
         level, last_count = -1.0, -1
         while True:
             total, count = 0.0, 0
-            for value in row:
-                if value - top > level:
-                    total, count = total + (value - top), count + 1
+            for m in range(len(row)):
+                is_above = row[m] - top > level
+                total, count = total + is_above * (row[m] - top), count + is_above
             if count == last_count or count == 0:
                 break
             level, last_count = max(level, (total - 1) / count), count
         for m in range(len(row)):
             row[m] = max(row[m] - top - level, 0.0)
     return points
+
+
+@jit
+def _shortfall(margins: Floats, shares: Floats, costs: Floats) -> float:
+    """Σ costᵢ·(row i's highest margin less its mean margin under the shares)."""
+    total = 0.0
+    for i in range(len(margins)):
+        top = _highest(margins, i)
+        for m in range(margins.shape[1]):
+            total += costs[i] * shares[i, m] * (top - margins[i, m])
+    return total
+
+
+@jit_inner
+def _highest(values: Floats, row: int) -> float:
+    top = -np.inf
+    for m in range(values.shape[1]):
+        top = max(top, values[row, m])
+    return top
 
 
 @jit

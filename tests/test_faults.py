@@ -1,0 +1,139 @@
+"""What happens when the world goes wrong: interrupts, full disks, forks and read-only installs."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from saved_models import THREE, X
+
+import widemargin as wm
+
+PRELUDE = """
+import os, signal, sys, threading, warnings
+import numpy as np
+import widemargin as wm
+warnings.simplefilter("ignore")
+rng = np.random.default_rng(0)
+"""
+ENDLESS = """
+X, y = rng.normal(size=(150_000, 30)), rng.integers(0, 3, 150_000)
+jobs = {
+    "kernel": lambda n: wm.SVC(C=1e3, gamma=1).fit(X[:n], y[:n]),
+    "regression": lambda n: wm.SVR(C=1e3).fit(X[:n], y[:n]),
+    "tuning": lambda n: wm.SVCCV(Cs=[1e3], gammas=[0.1, 1]).fit(X[:n], y[:n]),
+    "table": lambda n: wm.fit_table({"a": X[:n, 0], "y": X[:n, 1]}, kernel="rbf", C=1e4),
+    "linear": lambda n: [wm.LinearSVC(loss="hinge").fit(X[:n], y[:n]) for _ in range(n // 99)],
+    "descent": lambda n: wm.descend(abs, 0.3, np.sign, step=lambda k: 1 / (k + 1), max_steps=n * 999, tol=0),
+}
+for name, job in jobs.items():
+    job(600)
+    threads = threading.active_count()
+    (timer := threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))).start()
+    try:
+        job(len(X))
+    except KeyboardInterrupt:
+        timer.join()
+        assert threading.active_count() <= threads, name
+        print(name)
+"""
+
+
+def python(script, **options):
+    words = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
+    return subprocess.run(
+        words, capture_output=True, text=True, timeout=240, check=False, **options
+    )
+
+
+def test_ctrl_c_ends_each_long_job_and_leaves_no_thread():
+    done = python(ENDLESS)
+    assert done.stdout.split() == [
+        "kernel",
+        "regression",
+        "tuning",
+        "table",
+        "linear",
+        "descent",
+    ], done.stderr
+
+
+def test_a_full_disk_leaves_the_old_model_and_no_litter(tmp_path):
+    (path := tmp_path / "m").write_text("old")
+    model, limits = wm.SVC().fit(X, THREE), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            model.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_kill_during_a_save_leaves_the_old_model(tmp_path):
+    (tmp_path / "m").write_text("old")
+    script = """
+        os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        wm.SVC().fit([[0], [1]], [0, 1]).save("m")
+    """
+    assert python(script, cwd=tmp_path).returncode == -signal.SIGKILL
+    assert (tmp_path / "m").read_text() == "old"
+
+
+def test_a_fork_after_a_fit_can_fit():
+    script = """
+        X, y = rng.normal(size=(3000, 40)), rng.integers(0, 3, 3000)
+        def scores():
+            return [kind().fit(X, y).decision_function(X) for kind in (wm.SVC, wm.LinearSVC)]
+        before = scores()
+        if not os.fork():
+            os._exit(0 if np.array_equal(scores(), before) else 1)
+        sys.exit(os.wait()[1] != 0)
+    """
+    assert python(script).returncode == 0
+
+
+def test_fits_from_several_threads_agree():
+    rng = np.random.default_rng(0)
+    rows, y = rng.normal(size=(1500, 8)), rng.integers(0, 2, 1500)
+    jobs = [
+        lambda: wm.SVC().fit(rows, y).dual_coef_,
+        lambda: wm.LinearSVC().fit(rows, y).coef_,
+        lambda: wm.max_margin(rows, rows[:, 0] > 0).hyperplane.w,
+        lambda: wm.fit_table({"a": rows[:, 0], "y": y}).signed_distance({"a": rows[:, 1] / 2}),
+    ]
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(lambda job: job(), jobs * 3))
+    assert all(map(np.array_equal, together, [job() for job in jobs] * 3))
+
+
+def test_it_runs_with_nowhere_to_cache():
+    script = """
+        from numba.core import caching
+        def refuse(self):
+            raise OSError("read-only")
+        caching._CacheLocator.ensure_cache_path = refuse
+        print(wm.standardize([[0], [2]])[0].tolist())
+    """
+    done = python(script, env=os.environ | {"HOME": "/nonexistent"})
+    assert done.stdout == "[[-1.0], [1.0]]\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    ("module", "command", "extra"),
+    [("sympy", "descend x^2 --start 1", "formula"), ("distributed", "fit d --scheduler x", "dask")],
+)
+def test_a_missing_extra_says_what_to_install(module, command, extra, tmp_path):
+    (tmp_path / "d").write_text("x,y\n1,a\n2,b\n")
+    script = f"""
+        sys.modules[{module!r}] = None
+        from widemargin.cli.main import main
+        sys.exit(main({command.split()}))
+    """
+    done = python(script, cwd=tmp_path)
+    assert (done.returncode, f"pip install 'widemargin[{extra}]'" in done.stderr) == (2, True)
