@@ -250,6 +250,7 @@ def test_a_killed_worker_changes_nothing(client, monkeypatch):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
+    (tmp_path := tmp_path / "not=a column").mkdir()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(parquet_set, "PART_CELLS", 4000)
     frame = pd.DataFrame(X, columns=list("abcde")).assign(

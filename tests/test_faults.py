@@ -21,6 +21,7 @@ import widemargin as wm
 warnings.simplefilter("ignore")
 rng = np.random.default_rng(0)
 """
+LONG_JOBS = ["kernel", "regression", "tuning", "table", "linear", "descent"]
 ENDLESS = """
 X, y = rng.normal(size=(150_000, 30)), rng.integers(0, 3, 150_000)
 jobs = {
@@ -29,7 +30,7 @@ jobs = {
     "tuning": lambda n: wm.SVCCV(Cs=[1e3], gammas=[0.1, 1]).fit(X[:n], y[:n]),
     "table": lambda n: wm.fit_table({"a": X[:n, 0], "y": X[:n, 1]}, kernel="rbf", C=1e4),
     "linear": lambda n: [wm.LinearSVC(loss="hinge").fit(X[:n], y[:n]) for _ in range(n // 99)],
-    "descent": lambda n: wm.descend(abs, 0.3, np.sign, step=lambda k: 1 / (k + 1), max_steps=n * 999, tol=0),
+    "descent": lambda n: [wm.descend("x^4", 0.3, step=1e-9) for _ in range(n // 99)],
 }
 for name, job in jobs.items():
     job(600)

@@ -65,6 +65,18 @@ def test_a_first_row_of_numbers(read, content, options, n_rows):
     assert len(read(content, **options).rows) == n_rows
 
 
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        ("PAR1,y\n1,a\n2,b\n", ["a", "b"]),
+        ("n\ttime\n1\t12:30\n2\t13:45\n", ["12:30", "13:45"]),
+        ('x,y\n1, "said, ""hi"""\n2,b\n', ['said, "hi"', "b"]),
+    ],
+)
+def test_text_that_looks_like_something_else(read, content, labels):
+    assert read(content).labels.tolist() == labels
+
+
 def test_rows_keep_their_lines(read):
     assert read('title\nx,y\n1,a\n\n2,"b\nc"\n3,a\n').lines.tolist() == [3, 5, 7]
 

@@ -129,7 +129,9 @@ def test_columns_match_by_name_and_one_row_is_enough(model):
 
 
 def test_oddities_in_new_data_are_reported(model):
-    with pytest.warns(UserWarning, match="'지역' has categories .* never saw, in 120 rows: '대구'"):
+    with pytest.warns(
+        UserWarning, match="'지역' has categories .* does not know, in 120 rows: '대구'"
+    ):
         model.predict(FRAME.assign(지역="대구"))
     with pytest.warns(
         UserWarning, match="Far outside .* 1 row, the first at row 4, in column '비율'"

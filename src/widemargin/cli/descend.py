@@ -10,12 +10,15 @@ import numpy as np
 from widemargin.descent.descend import descend
 from widemargin.descent.result import Descent
 from widemargin.descent.verdicts import DEFAULT_TOL, Verdict
+from widemargin.files.atomic import check_writable
 
 DEFAULT_STEPS = 10_000
 ENDS_SHOWN = 10  # iterates at each end of a long run whose length the user did not choose
 
 
 def run(arguments: Namespace) -> int:
+    if arguments.plot:
+        check_writable(arguments.plot)
     start = [number for group in arguments.start for number in group]
     is_fixed = arguments.steps is not None
     result = descend(

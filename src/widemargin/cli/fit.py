@@ -10,6 +10,7 @@ from widemargin.cli.inspect import describe, print_json
 from widemargin.files.parquet_set import find_parts, is_set
 from widemargin.files.reader import read_whole
 from widemargin.runtime.errors import NotSeparableError, UndecidedError
+from widemargin.runtime.wording import listed
 from widemargin.tables.fitting import fit_batch
 from widemargin.tables.options import Options
 from widemargin.tables.streaming import fit_parts
@@ -35,7 +36,7 @@ def run(arguments: Namespace) -> int:
         is_text = batch is not None and not labelled(batch).is_typed
         lines = error.witness.rows if batch is None else batch.lines[error.witness.rows]
         unit = "lines" if is_text else "rows"
-        shown = ", ".join(map(str, lines[:LINES_SHOWN])) + ", …" * (len(lines) > LINES_SHOWN)
+        shown = listed(lines.tolist(), LINES_SHOWN)
         print(
             f"widemargin: Classes {error.classes[0]!r} and {error.classes[1]!r} are not separable, "
             f"as {unit} {shown} show. Leave out --hard for a soft margin.",

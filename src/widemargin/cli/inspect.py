@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.runtime.wording import listed
 from widemargin.tables.loading import read_model
 from widemargin.tables.model import TableModel
 
@@ -83,9 +84,8 @@ def _column_lines(model: TableModel) -> Iterator[str]:
     width = max(len(repr(column["name"])) for column in columns[:COLUMNS_SHOWN])
     for column in columns[:COLUMNS_SHOWN]:
         if (kind := column["kind"]) == "text":
-            names = [repr(name) if name else "(missing)" for name in column["categories"]]
-            detail = ", ".join(names[:CATEGORIES_SHOWN]) + ", …" * (len(names) > CATEGORIES_SHOWN)
-            detail = f"{len(names):,} categories: {detail}"
+            names = [name or "(missing)" for name in column["categories"]]
+            detail = f"{len(names):,} categories: {listed(names, CATEGORIES_SHOWN)}"
         else:
             detail = f"mean {column['mean']:.4g}, scale {column['scale']:.4g}"
             detail += ", in days since 1970" * (kind == "date")

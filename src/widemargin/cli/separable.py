@@ -70,7 +70,7 @@ def _open(arguments: Namespace) -> tuple[Any, Any, Dataset]:
 
 
 def _with_key_rows(data: Dataset, chunks: Chunks[Chunk], result: MarginResult) -> Dataset:
-    key_rows = result.witness.rows if result.witness else result.support
+    key_rows = result.key_rows
     if key_rows is None:
         return data
     at_hand = Sample.of(Chunk(data.rows, data.labels), np.arange(len(data.rows)))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.arrays import Array, Signs
+from widemargin.runtime.wording import listed
 
 CLASSES_SHOWN = 6  # in an error message
 
@@ -66,5 +67,5 @@ def require_two(classes: Array) -> None:
     if len(found) == 1:
         raise ValueError(f"There is only one class, {found[0]!r}, and a margin needs two.")
     if len(found) > 2:
-        shown = ", ".join(map(repr, found[:CLASSES_SHOWN])) + ", …" * (len(found) > CLASSES_SHOWN)
+        shown = listed(found, CLASSES_SHOWN)
         raise ValueError(f"A margin lies between two classes, but there are {len(found)}: {shown}.")

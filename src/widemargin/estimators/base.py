@@ -4,8 +4,6 @@ Estimators are dataclasses, whose generated __init__ is just what scikit-learn a
 """
 
 import os
-import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,20 +20,13 @@ from widemargin.files.saved_estimator import SavedEstimator
 from widemargin.models.predictor import Predictor
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.errors import warn
 from widemargin.runtime.progress import Progress
 from widemargin.runtime.threads import Workers, thread_count
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
 
 _BOOKKEEPING = ("n_iter_", "fit_status_", "shape_fit_", "class_weight_")
-
-
-def _callers_level() -> int:
-    """The `stacklevel` of the first frame outside this package."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("widemargin."):
-        frame, level = frame.f_back, level + 1
-    return level
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -120,6 +111,4 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.certificate_ = certificate
         if certificate.status != Status.OPTIMAL:
             advice = self._if_stalled * (certificate.status == Status.STALLED)
-            warnings.warn(
-                certificate.shortfall + advice, ConvergenceWarning, stacklevel=_callers_level()
-            )
+            warn(certificate.shortfall + advice, ConvergenceWarning)

@@ -1,7 +1,6 @@
 """The kernel classifiers."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +25,7 @@ from widemargin.estimators.validation import (
     check_parameters,
 )
 from widemargin.runtime.arrays import Floats
+from widemargin.runtime.errors import warn
 from widemargin.training.class_weights import class_weights
 from widemargin.training.classification import Labelling
 from widemargin.training.hard_margin import fit_hard_margin
@@ -164,7 +164,7 @@ class NuSVC(_SoftMarginClassifier):
         if self.nu > largest * (1 + 1e-12):
             if self.nu > _largest_nu(labelling, sample_weights)[0] * (1 + 1e-12):
                 raise ValueError(f"specified nu is infeasible: {complaint}")
-            warnings.warn(f"With class_weight, nu is lowered to fit: {complaint}", stacklevel=3)
+            warn(f"With class_weight, nu is lowered to fit: {complaint}")
         return partial(fit_nu_svc, nu=self.nu)
 
 

@@ -1,6 +1,5 @@
 """The kernel regressors."""
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -13,7 +12,7 @@ from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.estimators.kernel_base import SoftMarginEstimator
 from widemargin.estimators.validation import POSITIVE_OR_INFINITE, RULES, Rule, check_values
 from widemargin.runtime.arrays import Floats
-from widemargin.runtime.errors import ScaleWarning
+from widemargin.runtime.errors import ScaleWarning, warn
 from widemargin.training.soft_margin import fit_epsilon_svr, fit_nu_svr
 from widemargin.training.task import Fitter
 
@@ -77,9 +76,8 @@ class NuSVR(_KernelRegressor):
 
 def warn_if_tube_covers(targets: Floats, epsilon: float) -> None:
     if 0 < (span := np.ptp(targets)) <= 2 * epsilon:
-        warnings.warn(
+        warn(
             f"epsilon={epsilon:g} covers the whole target, which spans only {span:.3g}, so the "
             "model is a constant. Lower epsilon, or standardise y.",
             ScaleWarning,
-            stacklevel=3,
         )

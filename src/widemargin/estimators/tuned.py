@@ -1,6 +1,5 @@
 """Estimators that choose their own C and gamma."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -23,6 +22,7 @@ from widemargin.estimators.validation import POSITIVE, RULES, Rule, either, one_
 from widemargin.files.saved_estimator import SavedEstimator
 from widemargin.kernels.formulas import NAMES
 from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.errors import warn
 from widemargin.training.class_weights import class_weights
 from widemargin.training.examples import Examples
 from widemargin.training.folds import Fold
@@ -99,7 +99,7 @@ class _Tuned(Estimator):
             searching = replace(settings, deadline=settings.deadline.share(0.8), **limits)
             found = search(study, folds, searching, progress, self.Cs, self.gammas)
         for caution in found.cautions:
-            warnings.warn(caution, stacklevel=2)
+            warn(caution)
         best = self._plain().set_params(**_parameters(found.best))
         best.max_time = self.max_time and max(settings.deadline.seconds_left, 0.2 * self.max_time)
         self._hold(best.fit(X, labels, sample_weight), found)

@@ -20,11 +20,11 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A stream whose contents take the place of `path` only if the block ends well."""
     check_writable(path)
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():  # a device or a pipe cannot be swapped
-        with target.open("wb") as stream:
+    if Path(path).exists() and not Path(path).is_file():  # a device or a pipe cannot be swapped
+        with Path(path).open("wb") as stream:
             yield stream
         return
+    target = Path(path).resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with draft.open("xb") as stream:

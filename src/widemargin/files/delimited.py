@@ -48,10 +48,12 @@ def _rows(text: str, layout: Layout) -> tuple[list[pl.Series], Indices, int]:
 
 def _split(text: str, layout: Layout) -> pl.DataFrame:
     if layout.separator == " ":
-        padded = pl.Series([text]).str.replace_all(r"(?m)^ +| +$", "")
-        text = padded.str.replace_all(" +", " ").item()
+        trimmed = pl.Series([text]).str.replace_all(r"(?m)^ +| +$", "")
+        text = trimmed.str.replace_all(" +", " ").item()
     elif f'{layout.separator} "' in text:  # a space before a quote would hide the quote
-        text = text.replace(f'{layout.separator} "', f'{layout.separator}"')
+        pieces, padded = text.split('"'), f"{layout.separator} "
+        pieces[::2] = [p[:-1] if p.endswith(padded) else p for p in pieces[::2]]  # outside quotes
+        text = '"'.join(pieces)
     schema = {str(place): pl.String for place in range(len(layout.names))}
     # The first line sets the width for Polars, so it gets a full one.
     header = layout.separator.join(schema)

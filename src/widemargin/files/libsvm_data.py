@@ -17,7 +17,7 @@ OPENING = 1 << 16  # characters in which the format must show
 PIECE = 1 << 21  # characters parsed at once, which keeps the working copies small
 _LABEL = -1  # stands for the index of a line's label
 _OPENING = re.compile(
-    r"^[ \t]*([-+]?[\d.eE+-]+|nan|inf)[ \t]+(qid|\d+):[^\s,;:]+(\s|$)", re.MULTILINE
+    r"^[ \t]*([-+]?[\d.eE+-]+|nan|inf)([ \t]+(qid|\d+):[^\s,;:]+)+[ \t\r]*(#|$)", re.MULTILINE
 )
 _UNTIDY = r"[#q\t]|  |\n "
 
@@ -64,7 +64,11 @@ class LibsvmData:
 
 
 def looks_like_libsvm(text: str) -> bool:
-    return _OPENING.search(text, 0, OPENING) is not None
+    """A line is all pairs, and there is no header, as above a column of times there would be."""
+    opening = text[:OPENING].rpartition(" ")[0] if len(text) >= OPENING else text
+    first = re.search(r"^[ \t]*([^\s#]+)", opening, re.MULTILINE)
+    has_header = first and first[1][0].isalpha() and first[1] not in ("nan", "inf")
+    return not has_header and _OPENING.search(opening) is not None
 
 
 def parse_libsvm(text: str, lines_before: int = 0) -> LibsvmData:

@@ -2,10 +2,12 @@
 
 import glob
 import io
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -63,8 +65,13 @@ def find_files(names: Sequence[str]) -> list[Path]:
 
 def find_parts(names: Sequence[str]) -> list[Part]:
     parts, first_row = list[Part](), 0
+    # Only the folders below those that the user named can be columns.
+    roots = [
+        [*takewhile(lambda n: not glob.has_magic(n), Path(name).absolute().parts)] for name in names
+    ]
+    depth = len(Path(os.path.commonpath([Path(*root) for root in roots])).parts)
     for file in find_files(names):
-        folders = (unquote(folder).partition("=") for folder in file.parent.parts)
+        folders = (unquote(name).partition("=") for name in file.parent.parts[depth:])
         constants = tuple((key, value) for key, equals, value in folders if key and equals)
         try:
             parts += (new := parts_of(file, PART_CELLS, first_row, constants))

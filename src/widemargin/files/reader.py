@@ -1,6 +1,7 @@
 """The one reader of data files. It tells the format from the contents."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -23,7 +24,8 @@ from widemargin.files.table import Expected, Table, table_of
 
 Batch: TypeAlias = Table | LibsvmData
 
-PARQUET_SIGNATURE, ZIP_SIGNATURE = b"PAR1", b"PK\x03\x04"
+PARQUET_SIGNATURE = re.compile(rb"PAR1[^ -~\t\r\n]")  # text could start with PAR1 too
+ZIP_SIGNATURE = b"PK\x03\x04"
 MAX_CELLS = 1 << 29  # of a Parquet file that is read whole
 
 
@@ -60,8 +62,11 @@ def _read(
     blocks = byte_blocks(path)
     head = next(blocks, b"")
     blocks = chain([head], blocks)
-    if head.startswith(PARQUET_SIGNATURE):
-        is_seekable = Path(path).is_file() and Path(path).suffix != ".gz"
+    if PARQUET_SIGNATURE.match(head):
+        is_seekable = Path(path).is_file()
+        if is_seekable:
+            with Path(path).open("rb") as stream:
+                is_seekable = stream.read(4) == head[:4]  # and so not gzipped
         yield from _read_parquet(Path(path) if is_seekable else joined(blocks), is_whole=is_whole)
     elif head.startswith(ZIP_SIGNATURE):
         from widemargin.files.spreadsheet import sheet_text

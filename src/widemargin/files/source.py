@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ import charset_normalizer
 
 MAX_BYTES = 2 << 30  # of a file that is read whole, once unzipped
 BLOCK_BYTES = 1 << 24  # also the limit on one row of a file that is streamed
+_OPENING_QUOTE = re.compile(r'"(?<!\w")(?=[^\s,;])')  # unlike a mark for inches
 GZIP_SIGNATURE = b"\x1f\x8b"
 
 
@@ -84,7 +86,7 @@ def text_blocks(blocks: Iterator[bytes], encoding: str) -> Iterator[str]:
 def _last_row_end(text: str) -> int:
     """Just past the last line feed that is outside quotation marks."""
     end = text.rfind("\n") + 1
-    n_quotes = text.count('"', 0, end) if '"' in text else 0
+    n_quotes = text.count('"', 0, end) if '"' in text and _OPENING_QUOTE.search(text) else 0
     while n_quotes % 2:
         earlier = text.rfind("\n", 0, text.rfind('"', 0, end)) + 1
         n_quotes, end = n_quotes - text.count('"', earlier, end), earlier

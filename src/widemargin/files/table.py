@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from widemargin.runtime.arrays import Indices
+from widemargin.runtime.wording import listed
 
 NAMES_SHOWN = 8
 
@@ -66,8 +67,7 @@ class Table:
         if close := difflib.get_close_matches(str(wanted), names):
             hint = f"Did you mean {' or '.join(map(repr, close))}?"
         else:
-            more = ", …" * (len(names) > NAMES_SHOWN)
-            hint = f"The columns are {', '.join(map(repr, names[:NAMES_SHOWN]))}{more}."
+            hint = f"The columns are {listed(names, NAMES_SHOWN)}."
         raise ValueError(f"There is no column {wanted!r}. {hint}")
 
     def without(self, unwanted: Iterable[str]) -> "Table":

@@ -26,7 +26,8 @@ class LookupPanel(Panel):
     lookup: Lookup
     index: Indices
     n_values: int
-    precision: Precision = np.float64
+
+    precision = np.float64
 
     def __len__(self) -> int:
         return len(self.index)

@@ -96,6 +96,11 @@ class MarginResult:
         """The width of the empty band between the classes: twice the margin."""
         return None if self.margin is None else 2 * self.margin
 
+    @property
+    def key_rows(self) -> Indices | None:
+        """The witness's rows, or else the support."""
+        return self.witness.rows if self.witness else self.support
+
     def prove(self, X: Any, y: ArrayLike) -> Proof:
         """Confirm the verdict on this data in exact rational arithmetic, or say why not."""
         # Importing FLINT takes longer than most solves.

@@ -39,7 +39,7 @@ def plot_margin(result: MarginResult, X: Any, y: ArrayLike) -> Figure:
     if result.hyperplane is not None:  # the band is drawn in Euclidean distances, whatever the norm
         result = replace(result, margin=1 / result.hyperplane.norm)
     _, signs = two_classes(y, len(rows))
-    key_rows = result.witness.rows if result.witness else result.support
+    key_rows = result.key_rows
     if key_rows is not None and key_rows.max() >= len(rows):
         raise ValueError("X has fewer rows than the data that was solved.")
     key_rows = np.empty(0, np.intp) if key_rows is None else key_rows

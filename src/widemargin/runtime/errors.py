@@ -1,6 +1,18 @@
-"""The exceptions of this package."""
+"""The exceptions and warnings of this package."""
 
+import sys
+import warnings
 from typing import Any
+
+from widemargin.runtime.wording import listed
+
+
+def warn(message: str, kind: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called into this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("widemargin."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, kind, stacklevel=level)
 
 
 class NotSeparableError(ValueError):
@@ -20,7 +32,7 @@ class NotSeparableError(ValueError):
 
     def __str__(self) -> str:
         rows = self.witness.rows.tolist()
-        shown = ", ".join(map(str, rows[:8])) + (f", … ({len(rows)} rows)" if len(rows) > 8 else "")
+        shown = listed(rows, 8) + f" ({len(rows)} rows)" * (len(rows) > 8)
         return (
             f"Classes {self.classes[0]!r} and {self.classes[1]!r} are not separable: their convex "
             f"hulls meet, as rows {shown} show (see this error's `witness`). Use a soft margin, "

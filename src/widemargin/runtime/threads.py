@@ -5,10 +5,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Self, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_budget: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 def thread_count(n_jobs: int | None = None) -> int:
@@ -34,9 +37,11 @@ class Workers:
         self._executor: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
+        self._token = _budget.set(self.count)
         return self
 
     def __exit__(self, *_: object) -> None:
+        _budget.reset(self._token)
         if self._executor:
             self._executor.shutdown()
 
@@ -72,8 +77,8 @@ def _next(waiting: deque[Item]) -> Item | None:
 
 
 def thread_map(job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """One parallel map on all the cores."""
-    with Workers(thread_count() if len(items) > 1 else 1) as workers:
+    """One parallel map, on as many threads as the job around it has, or else on all the cores."""
+    with Workers((_budget.get() or thread_count()) if len(items) > 1 else 1) as workers:
         return workers.map(job, items)
 
 

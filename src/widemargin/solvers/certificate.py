@@ -45,9 +45,11 @@ class Certificate:
     def shortfall(self) -> str:
         """What to tell the user if the status is not optimal."""
         reason = {
-            Status.ITERATION_LIMIT: "it reached max_iter. Raise that, or standardise X",
+            Status.ITERATION_LIMIT: "it ran out of iterations. Standardise X, or raise max_iter",
             Status.TIME_LIMIT: "it reached max_time",
-        }.get(self.status, "rounding stopped its progress. Standardising X may help")
+        }.get(
+            self.status, "rounding or a size limit stopped its progress. Standardising X may help"
+        )
         return (
             f"Solver terminated early: {reason}. The optimality conditions hold to "
             f"{self.violation:.2g}, and the duality gap is {self.gap:.2g}."

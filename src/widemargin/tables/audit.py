@@ -11,7 +11,9 @@ from widemargin.data.rows import Rows
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.numbers import decimal_mark
 from widemargin.files.reader import Batch, Reading
+from widemargin.files.table import Table
 from widemargin.runtime.arrays import Array
+from widemargin.runtime.wording import listed
 from widemargin.tables.columns import Cells, NumberColumn, Schema, as_text
 from widemargin.tables.encoder import Encoder
 from widemargin.tables.target import MISSING, UNSEEN, Target, labelled
@@ -32,8 +34,7 @@ class _Oddity:
         self.examples = list(dict.fromkeys([*self.examples, *new]))[: EXAMPLES + 1]
 
     def __str__(self) -> str:
-        shown = ", ".join(repr(example[:40]) for example in self.examples[:EXAMPLES])
-        return shown + ", …" * (len(self.examples) > EXAMPLES)
+        return listed([example[:40] for example in self.examples], EXAMPLES)
 
 
 class Audit:
@@ -56,7 +57,7 @@ class Audit:
             self._n_unknown_indices += np.count_nonzero(batch.X.data) - (cells.numbers != 0).sum()
         else:
             self.n_blank += batch.n_blank
-            target = batch.match(self.target.name)
+            target = self._truth_column(batch)
             names = [
                 *(batch.find_column(c.name) for c in self.schema.numbers),
                 *filter(None, [target]),
@@ -77,7 +78,7 @@ class Audit:
     def compare(self, batch: Batch, answers: Array) -> None:
         """Score the class codes or values, if the batch has the truth."""
         table = labelled(batch)
-        name = next(iter(table.columns)) if table is not batch else table.match(self.target.name)
+        name = next(iter(table.columns)) if table is not batch else self._truth_column(table)
         if name is None:
             return
         if self.target.classes is None:
@@ -105,7 +106,7 @@ class Audit:
     @property
     def notices(self) -> list[str]:
         notices = [
-            f"Column {name!r} has categories that the model never saw, in {_rows(odd.count)}: "
+            f"Column {name!r} has categories that the model does not know, in {_rows(odd.count)}: "
             f"{odd}. They count as none of the known ones."
             for name, odd in self.unseen_categories.items()
         ]
@@ -120,7 +121,7 @@ class Audit:
                 f"{self._first_far}, in column {', '.join(repr(names[c]) for c, _ in common)}. "
                 "Those predictions are guesses."
             )
-        known = ", ".join(map(repr, self.target.spellings[:6]))
+        known = listed(self.target.spellings, 6)
         if self._near_labels.count:
             notices.append(
                 f"The model never saw the labels {self._near_labels}, in "
@@ -134,6 +135,10 @@ class Audit:
                 f"{_rows(self.unseen_labels.count)}. It knows {known}, so {effect}."
             )
         return notices
+
+    def _truth_column(self, table: Table) -> str | None:
+        name = table.match(self.target.name)
+        return None if name in self.schema.expected.names else name
 
     def _inspect(self, batch: Batch, cells: Cells) -> None:
         texts = zip(self.schema.texts, cells.texts, self.encoder.codes(cells), strict=True)

@@ -1,7 +1,7 @@
 """From a raw table to a tuned and scored model."""
 
-import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -14,8 +14,10 @@ from widemargin.distributed.collections import collected
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch, Reading, read_whole
 from widemargin.geometry.diagnosis import swamping_columns
-from widemargin.runtime.arrays import Array, Indices
+from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.errors import UndecidedError, warn
 from widemargin.runtime.progress import Progress
+from widemargin.runtime.wording import listed
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.settings import Settings
 from widemargin.tables.columns import Cells, Schema
@@ -79,7 +81,7 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
     model = fit_batch(read_whole(collected(data), chosen.reading), target, chosen)
     certificate = model.predictor.certificate
     if certificate and certificate.status != Status.OPTIMAL:
-        warnings.warn(certificate.shortfall, stacklevel=2)
+        warn(certificate.shortfall)
     return model
 
 
@@ -103,9 +105,7 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
         model, recipe, found, evaluation = job.run(recipe)
     remarks = [*remarks_on(target, options, schema, [profile], len(batch)), *filter(None, [reason])]
     if merged := merged_labels(target, counts, reading):
-        remarks.append(
-            f"Taken for spellings of the same labels: {', '.join(map(repr, merged[:8]))}."
-        )
+        remarks.append(f"Taken for spellings of the same labels: {listed(merged, 8)}.")
     if not (encoding := schema.dialect.encoding or "utf").startswith("utf"):
         remarks.append(f"The file was read as {encoding}; --encoding overrides that.")
     epsilon = recipe.epsilon if target.classes is None else None
@@ -136,6 +136,11 @@ def tuned(
         gammas=[options.gamma] if isinstance(options.gamma, int | float) else None,
     )
     return recipe.at(found.best.C, found.best.gamma), found
+
+
+def target_frame(mean: Floats, deviation: Floats) -> tuple[float, float]:
+    """The centre and scale that standardise a regression target."""
+    return float(mean[0]), float(deviation[0]) or 1.0
 
 
 def remarks_on(
@@ -178,11 +183,13 @@ class _Job:
         chosen, found = self._tune(tuned_on, recipe)
         model, answers = self._fit(everything, chosen, "Fitting"), []
         for fold in folds:
-            if self.settings.deadline.passed:
-                return model, chosen, found, None
+            part = model
             # Each fold is tuned anew, or the choice of settings would have seen its held-out rows.
             own = chosen if len(folds) == 1 else self._tune(fold.train, recipe)[0]
-            part = self._fit(fold.train, own, "Scoring")
+            with suppress(UndecidedError):
+                part = self._fit(fold.train, own, "Scoring")
+            if self.settings.deadline.passed or part is model:
+                return model, chosen, found, None
             rows = part.encoder.encode(self.cells.take(fold.test))
             answers.append(part.answers(rows, self.settings.workers.count))
         truths = self.truths[np.concatenate([fold.test for fold in folds])]
@@ -199,8 +206,7 @@ class _Job:
         encoder = Encoder.learn([Profile.of(cells)], standardises=self.options.scale)
         targets, centre, scale = self.truths[index], 0.0, 1.0
         if self.target.classes is None:
-            mean, deviation = column_moments(Rows(targets[:, None]))
-            centre, scale = float(mean[0]), float(deviation[0]) or 1.0
+            centre, scale = target_frame(*column_moments(Rows(targets[:, None])))
             targets = (targets - centre) / scale
         examples = Examples(
             encoder.encode(cells),

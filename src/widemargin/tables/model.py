@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +17,9 @@ from widemargin.files.reader import Reading, read_whole
 from widemargin.models.predictor import Predictor
 from widemargin.models.soundness import check_predictor, require
 from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.errors import warn
 from widemargin.runtime.threads import thread_count
+from widemargin.runtime.wording import listed
 from widemargin.solvers.certificate import Status
 from widemargin.tables.audit import Audit
 from widemargin.tables.columns import NumberColumn, Schema
@@ -145,13 +146,13 @@ class TableModel:
         if is_scored:
             audit.compare(batch, self.answers(rows))
         for notice in audit.notices:
-            warnings.warn(notice, stacklevel=3)
+            warn(notice)
         return rows, audit
 
     def _lines(self) -> Iterator[str]:
         predictor, summary, spellings = self.predictor, self.summary, self.target.spellings
         if self.classes is not None:
-            shown = ", ".join(map(repr, spellings[:6])) + ", …" * (len(spellings) > 6)
+            shown = listed(spellings, 6)
             yield f"Classification of {self.target.name!r} into {len(spellings)} classes: {shown}."
         else:
             yield (

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import polars as pl
@@ -15,6 +15,7 @@ from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.progress import Progress
 from widemargin.runtime.threads import Workers, thread_count
+from widemargin.runtime.wording import listed
 from widemargin.solvers.settings import Settings
 from widemargin.tables.target import Target
 from widemargin.training.recipe import Recipe
@@ -64,11 +65,15 @@ class Options:
             "gamma must be scale, auto or a finite number above 0": (
                 self.gamma in (None, "scale", "auto") or is_between(self.gamma, 1e-300)
             ),
+            "To tune, give gamma as a number or leave it out": not (
+                self.tune and isinstance(self.gamma, str)
+            ),
             "A linear model has no gamma": self.gamma is None or not has_no_gamma,
-            "degree must be from 0 to 100": is_between(self.degree, 0, 101),
+            "degree must be a whole number up to 100": self.degree in range(101),
             "coef0 must be a finite number": is_between(abs(self.coef0), 0),
             "epsilon must be a finite number, 0 or more": is_between(self.epsilon, 0),
-            "seed must be 0 or more": is_between(self.seed, 0),
+            "seed must be a whole number, 0 or more": isinstance(self.seed, Integral)
+            and self.seed >= 0,
             "class_weight must be balanced, or a weight for each of some classes": (
                 isinstance(self.class_weight, Mapping) or self.class_weight in (None, "balanced")
             ),
@@ -120,7 +125,7 @@ class Options:
         codes = target.codes(pl.Series(list(map(str, self.class_weight)), dtype=pl.String), reading)
         for code, (label, weight) in zip(codes, self.class_weight.items(), strict=True):
             if code < 0:
-                known = ", ".join(map(repr, target.spellings[:8]))
+                known = listed(target.spellings, 8)
                 raise ValueError(f"There is no class {label!r} to weight. The classes are {known}.")
             if not 0 < weight < math.inf:
                 raise ValueError(f"The weight of class {label!r} must be finite and above 0.")

@@ -32,6 +32,7 @@ from widemargin.tables.fitting import (
     choose_schema,
     fit_batch,
     remarks_on,
+    target_frame,
     tuned,
 )
 from widemargin.tables.model import TableModel
@@ -132,7 +133,9 @@ def fit_parts(
             scored, _ = job.fit(trial, recipe, fit, "Scoring")
             held_out: Any = seen.tables.map(partial(trial.answer_held_out, scored))
             truths, answers, scores = map(np.concatenate, zip(*filter(None, held_out), strict=True))
-            evaluation = evaluate(seen.target, truths, answers, 1)
+            evaluation = (
+                None if settings.deadline.passed else evaluate(seen.target, truths, answers, 1)
+            )
             if options.probability:
                 calibration = calibrate(scores, truths, len(seen.target.spellings))
                 model = replace(model, predictor=replace(model.predictor, calibration=calibration))
@@ -182,11 +185,7 @@ class _Reader:
     def learn(self, parts: list[_Learned], options: Options, *, skips_held_out: bool) -> "_Reader":
         encoder = Encoder.learn([profile for profile, _ in parts], standardises=options.scale)
         _, mean, deviation = Moments.pooled([moments for _, moments in parts])
-        frame = (
-            (float(mean[0]), float(deviation[0]) or 1.0)
-            if self.target.classes is None
-            else (0.0, 1.0)
-        )
+        frame = target_frame(mean, deviation) if self.target.classes is None else (0.0, 1.0)
         return replace(self, encoder=encoder, frame=frame, skips_held_out=skips_held_out)
 
     def chunk(self, table: Table) -> Chunk:
@@ -204,7 +203,7 @@ class _Reader:
             return None
         rows = self.encoder.encode(self.schema.read(table, self.reading).take(index))
         truths = self.target.read(table, self.reading)[index]
-        return truths, model.answers(rows), model.predictor.model.scores(rows)
+        return truths, model.answers(rows, 1), model.predictor.model.scores(rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,10 +36,8 @@ class Evaluation:
 
     def __str__(self) -> str:
         if self.errors is not None:
-            rms, mean = self.errors
-            return (
-                f"R² {self.score:.4f} {self.method} (RMS error {rms:.4g}, mean error {mean:.4g})."
-            )
+            errors = "RMS error {:.4g}, mean absolute error {:.4g}".format(*self.errors)
+            return f"R² {self.score:.4f} {self.method} ({errors})."
         return (
             f"Accuracy {self.score:.2%} {self.method} "
             f"(always guessing the commonest class: {self.baseline:.2%})."
@@ -67,5 +65,4 @@ class Summary:
         if self.search:
             yield f"Tuned over {len(self.search.tried)} settings."
             yield from self.search.cautions
-        if self.evaluation:
-            yield str(self.evaluation)
+        yield str(self.evaluation or "Not scored: time or precision ran out.")

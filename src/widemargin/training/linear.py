@@ -89,6 +89,8 @@ class OneAgainstRest(Sequence[Loss]):
         return 1 if len(self.factors) == 2 else len(self.factors)
 
     def __getitem__(self, place: int) -> Loss:  # type: ignore[override]
+        if place >= len(self):
+            raise IndexError(place)
         own, rest = (1, self.factors[0]) if len(self) == 1 else (place, 1.0)
         is_own = self.labels == (own if self.classes is None else self.classes[own])
         factor = self.factors[own]

@@ -1,6 +1,5 @@
 """The training rows together with their kernel."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from widemargin.kernels.lookup import LookupGram, pick
 from widemargin.models.kernel_model import KernelModel
 from widemargin.models.pairs import PairwiseSupport
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.errors import ScaleWarning
+from widemargin.runtime.errors import ScaleWarning, warn
 from widemargin.solvers.dual.state import OVERFLOW
 from widemargin.training.machine import Machine
 
@@ -75,7 +74,7 @@ class Space:
         if self._moments is None:
             self._moments = column_moments(self.X, self.weights)
             if self._warns and (swamping := swamping_columns(self.X.names, self._moments[1])):
-                warnings.warn(swamping, ScaleWarning, stacklevel=2)
+                warn(swamping, ScaleWarning)
         return self._moments
 
     def model(self, support: PairwiseSupport, machines: Sequence[Machine]) -> KernelModel:

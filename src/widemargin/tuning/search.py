@@ -7,7 +7,7 @@ climbed only on a sample, and each larger sample keeps the best few settings of 
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,7 +122,12 @@ def search(
             break
         keep = FINALISTS << max(0, len(sizes) - stage - 2)
         wanted = [Setting(tried.C, tried.gamma) for tried in ranked[:keep]]
-    return Search([results[key] for key in sorted(results)], edges)
+    found = Search([results[key] for key in sorted(results)], [])
+    tried = {name: [getattr(setting, name) for setting in results] for name in edges}
+    ends = [
+        n for n, values in tried.items() if getattr(found.best, n) in (min(values), max(values))
+    ]
+    return replace(found, edges=ends)
 
 
 class _Axis(NamedTuple):
