@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 
 import dask
 import dask.array as da
@@ -153,7 +154,7 @@ def test_linear_models_reach_the_in_memory_objective(estimator, y):
     weights = np.arange(6000) % 3
     expected = type(estimator)(**estimator.get_params()).fit(X, y, weights)
     assert_same_objective(estimator.fit(chunked(X), chunked(y), chunked(weights)), expected)
-    assert estimator.score(chunked(X), chunked(y)) == pytest.approx(expected.score(X, y), abs=2e-3)
+    assert estimator.score(*unknown(y)) == pytest.approx(expected.score(X, y), abs=2e-3)
 
 
 def test_a_nan_is_an_error_that_names_its_chunk(client):
@@ -183,6 +184,18 @@ def test_a_nan_is_an_error_that_names_its_chunk(client):
 def test_refusals(job, message):
     with pytest.raises(ValueError, match=message):
         job()
+
+
+def test_rows_that_come_in_another_order_each_time():
+    rows = chunked(np.column_stack([X, CLEAN == "yes"])).map_blocks(
+        lambda block: np.random.default_rng().permutation(block), dtype=float
+    )
+    moving, y = rows[:, :5], rows[:, 5]
+    with pytest.raises(ValueError, match=r"changed between passes.*persist"):
+        wm.max_margin(moving, y)
+    for model in (wm.LinearSVC(), wm.SVC(kernel="linear", max_iter=10**6)):
+        with warnings.catch_warnings(action="ignore", category=wm.ScaleWarning):
+            assert model.fit(moving, y).score(moving, y) > 0.99
 
 
 def test_a_time_limit_keeps_the_bounds_true():

@@ -114,13 +114,15 @@ def test_a_warm_start_saves_iterations_and_changes_nothing(model):
 def test_probabilities_are_as_good_as_scikit_learns(n_classes):
     X, digits = load_digits(return_X_y=True)
     y = digits if n_classes == 10 else digits == 8
-    ours, theirs = (
-        kind(probability=True, random_state=0).fit(X[::2], y[::2]) for kind in (SVC, svm.SVC)
-    )
-    probabilities = pickle.loads(pickle.dumps(ours)).predict_proba(X[1::2])
-    assert log_loss(y[1::2], probabilities) <= 1.02 * log_loss(
-        y[1::2], theirs.predict_proba(X[1::2])
-    )
+    # The random folds alone move either loss by 2%, so each is a mean over several.
+    losses = np.zeros(2)
+    for seed in range(6):
+        theirs, ours = (
+            kind(probability=True, random_state=seed).fit(X[::2], y[::2]) for kind in (svm.SVC, SVC)
+        )
+        probabilities = pickle.loads(pickle.dumps(ours)).predict_proba(X[1::2])
+        losses += [log_loss(y[1::2], p) for p in (probabilities, theirs.predict_proba(X[1::2]))]
+    assert losses[0] <= 1.02 * losses[1]
     assert_array_equal(ours.predict(X[1::2]), ours.classes_[probabilities.argmax(axis=1)])
 
 

@@ -23,7 +23,7 @@ class Moments(NamedTuple):
         """Those of all the parts' rows together. Nothing is squared, so nothing overflows."""
         counts, means, deviations = (np.array(values) for values in zip(*parts, strict=True))
         counts = np.broadcast_to(counts.reshape(len(parts), -1), means.shape)
-        shares = counts / np.maximum(total := counts.sum(axis=0), 1)
+        shares = counts / np.maximum(total := counts.sum(axis=0), 1e-300)
         origin = np.take_along_axis(means, counts.argmax(axis=0)[None], axis=0)[0]
         mean = origin + (shares * (means - origin)).sum(axis=0)
         spreads = np.sqrt(shares) * np.hypot(deviations, means - mean)

@@ -1,9 +1,12 @@
 """From Dask arrays and data frames to chunks, or to memory."""
 
 import math
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from widemargin.data.convert import as_rows
 from widemargin.data.labels import as_labels
@@ -15,9 +18,14 @@ COPIES = 3  # of collected data that must fit in memory: the chunks, the whole, 
 
 
 def as_chunks(X: Any, y: Any = None, weights: Any = None) -> Chunks[Chunk]:
-    """`y` and `weights` may be in memory, or chunked unlike X."""
-    if isinstance(X, Chunks):
-        return X
+    return X if isinstance(X, Chunks) else side_by_side(X, y, weights).through(_chunk)
+
+
+def side_by_side(X: Any, y: Any, weights: Any) -> Chunks[tuple[Any, Any, Any]]:
+    """The blocks of all three, from one graph: a shuffle need not give the same order twice.
+
+    `y` and `weights` may be in memory, or chunked unlike X.
+    """
     if X.ndim != 2:
         raise ValueError(f"X must have shape (rows, features), but it has {X.ndim} dimensions.")
     blocks = _blocks(X)
@@ -30,18 +38,21 @@ def as_chunks(X: Any, y: Any = None, weights: Any = None) -> Chunks[Chunk]:
             graph |= dict(aligned[0].dask)
             columns.append([block.key for block in aligned])
     titles = [f"chunk {place}" for place in range(len(blocks))]
-    return Chunks(graph, list(zip(*columns, strict=True)), titles, _chunk)
+    return Chunks(graph, list(zip(*columns, strict=True)), titles, _together)
 
 
-def collected(X: Any) -> Any:
-    """A Dask collection as one array or frame, if it fits in memory. Anything else as it is."""
+def collected(X: Any, y: Any = None, weights: Any = None) -> tuple[Any, Any, Any]:
+    """A Dask collection and what goes with it, in memory if they fit. Anything else as it is."""
     if not is_dask(X):
-        return X
+        return X, y, weights
     if hasattr(X, "chunks") and isinstance(X._meta, np.ndarray) and not math.isnan(X.size):
         require_room(8 * X.size)
     else:
         require_room(8 * sum(_measured(X, np.size)))
-    return X.compute()
+    if not (parts := [part for part in side_by_side(X, y, weights).map(tuple) if part]):
+        raise ValueError("X is empty.")
+    X, y, weights = map(_stacked, zip(*parts, strict=True))
+    return X, y, weights
 
 
 def require_room(n_bytes: int) -> None:
@@ -98,9 +109,20 @@ def _aligned(name: str, values: Any, X: Any, n_blocks: int) -> Any:
     return values.rechunk({0: lengths})
 
 
-def _chunk(X: Any, y: Any, weights: Any) -> Chunk | None:
-    if not X.shape[0] and not (y is not None and len(y)):
-        return None
+def _together(X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any] | None:
+    return (X, y, weights) if X.shape[0] or (y is not None and len(y)) else None
+
+
+def _stacked(blocks: Sequence[Any]) -> Any:
+    if blocks[0] is None or np.isscalar(blocks[0]):
+        return blocks[0]
+    if hasattr(blocks[0], "iloc"):
+        return sys.modules["pandas"].concat(blocks)
+    return sparse.vstack(blocks) if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+
+
+def _chunk(blocks: tuple[Any, Any, Any]) -> Chunk:
+    X, y, weights = blocks
     labels = np.empty(0) if y is None else as_labels(y, X.shape[0])
     return Chunk(as_rows(X), labels, None if weights is None else _weights(weights, X.shape[0]))
 

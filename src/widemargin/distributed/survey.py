@@ -1,6 +1,7 @@
 """The first pass: how many rows there are, of which classes, and a sample to start from."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -49,6 +50,7 @@ class Survey:
     lengths: list[int]
     sample: Sample  # whose weights stand for all the rows, class by class
     classes: Array | None
+    fingerprints: list[int | None]
 
     @classmethod
     def of(cls, chunks: Chunks[Chunk], *, has_classes: bool, size: int | None = None) -> "Survey":
@@ -56,14 +58,14 @@ class Survey:
         looks = chunks.map(partial(_look, has_classes, len(chunks), size))
         if not (present := [look for look in looks if look is not None]):
             raise ValueError("X is empty.")
-        if len({sample.rows.n_columns for _, sample, _ in present}) > 1:
+        if len({sample.rows.n_columns for _, sample, *_ in present}) > 1:
             raise ValueError("The chunks of X differ in their number of columns.")
         lengths = [look[0] if look else 0 for look in looks]
         sample = Sample.joined([look and look[1] for look in looks], _starts(lengths))
         if not len(sample.numbers):
             raise ValueError("Invalid input - all samples have zero or negative weights.")
         classes = np.unique(np.concatenate([look[2] for look in present])) if has_classes else None
-        return cls(chunks, lengths, sample, classes)
+        return cls(chunks, lengths, sample, classes, [look and look[3] for look in looks])
 
     @property
     def n_rows(self) -> int:
@@ -73,11 +75,24 @@ class Survey:
     def starts(self) -> list[int]:
         return _starts(self.lengths)
 
+    def revisit(self, job: Callable[[Chunk], Any]) -> list[Any]:
+        """A pass for a job that relies on the rows' numbers."""
+        results = self.chunks.map(partial(_with_fingerprint, job))
+        for title, result, first in zip(
+            self.chunks.titles, results, self.fingerprints, strict=True
+        ):
+            if (result and result[1]) != first:
+                raise ValueError(
+                    f"The rows of {title} changed between passes, as they can after a shuffle or "
+                    "a merge. Call persist() on the data first."
+                )
+        return [result and result[0] for result in results]
+
     def fetch(self, index: Indices) -> Sample:
         """These rows, in one pass. A chunk does not know its place, so it offers its candidates."""
         owners = np.searchsorted(self.starts, index, side="right") - 1
         places = np.unique(index - np.array(self.starts)[owners])
-        found = Sample.joined(self.chunks.map(partial(_offer, places)), self.starts)
+        found = Sample.joined(self.revisit(partial(_offer, places)), self.starts)
         kept = np.isin(found.numbers, index).nonzero()[0]
         return Sample(
             found.numbers[kept], found.rows.take(kept), found.y[kept], found.weights[kept]
@@ -96,6 +111,16 @@ def chunk_moments(chunks: Chunks[Chunk]) -> tuple[Moments, Names]:
     return Moments.pooled([moments for moments, _ in parts]), parts[0][1]
 
 
+def _with_fingerprint(job: Callable[[Chunk], Any], chunk: Chunk) -> tuple[Any, int]:
+    return job(chunk), _fingerprint(chunk)
+
+
+def _fingerprint(chunk: Chunk) -> int:
+    """Of a few hundred rows spread through the chunk, which any reshuffle would move."""
+    matrix = chunk.rows.take(slice(None, None, 1 + len(chunk.rows) // 256)).matrix
+    return zlib.crc32(matrix.data) + len(chunk.rows)
+
+
 def _moments(chunk: Chunk) -> tuple[Moments, Names]:
     return Moments(len(chunk.rows), *column_moments(chunk.rows)), chunk.rows.names
 
@@ -110,7 +135,7 @@ def _offer(places: Indices, chunk: Chunk) -> Sample:
 
 def _look(
     has_classes: bool, n_chunks: int, size: int | None, chunk: Chunk
-) -> tuple[int, Sample, Any]:
+) -> tuple[int, Sample, Any, int]:
     chunk.rows.require_finite()
     count, weights = len(chunk.rows), chunk.weights
     if len(chunk.y) != count:
@@ -133,4 +158,5 @@ def _look(
             ratio = weights[members].sum() / weights[picked].sum()
         factors.append(np.full(share, ratio))
     sample = Sample.of(chunk, np.concatenate(picks))
-    return count, sample._replace(weights=sample.weights * np.concatenate(factors)), classes
+    sample = sample._replace(weights=sample.weights * np.concatenate(factors))
+    return count, sample, classes, _fingerprint(chunk)

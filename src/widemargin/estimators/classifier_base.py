@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.distributed.collections import collected
 from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.estimators.kernel_base import KernelEstimator
+from widemargin.estimators.mixins import Classifier
 from widemargin.estimators.validation import check_classes, check_targets
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.models.pairs import PairwiseSupport, class_scores
@@ -20,12 +21,13 @@ from widemargin.training.task import Fitter
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
+class KernelClassifier(Classifier, KernelEstimator):
     decision_function_shape: str = "ovr"
     break_ties: bool = False
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit a machine to each pair of classes. A row of weight 0 counts as absent."""
+        X, y, sample_weight = collected(X, y, sample_weight)
         space = self._space(X, sample_weight, has_intercept=getattr(self, "fit_intercept", True))
         classes, codes = check_classes(check_targets(self, y, len(space.weights)))
         factors = class_weights(getattr(self, "class_weight", None), classes, codes, space.weights)

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.distributed.collections import collected
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.validation import (
     check_parameters,
@@ -57,7 +56,6 @@ class KernelEstimator(Estimator):
     def _space(self, X: Any, sample_weight: Any, *, has_intercept: bool = True) -> Space:
         """Check the parameters and the training input."""
         check_parameters(self, self._rules)
-        X = collected(X)
         if self.kernel == "precomputed" and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if not callable(self.kernel):

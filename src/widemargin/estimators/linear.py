@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.distributed.chunks import is_dask
@@ -14,6 +14,7 @@ from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.estimators import validation
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.classifier_base import hyperplanes
+from widemargin.estimators.mixins import Classifier, Regressor
 from widemargin.estimators.regressors import warn_if_tube_covers
 from widemargin.estimators.validation import BOOLEAN, COUNT, POSITIVE, RULES, Rule, either, one_of
 from widemargin.files.saved_estimator import SavedEstimator
@@ -130,7 +131,7 @@ class _LinearEstimator(Estimator):
 
 
 @dataclass(eq=False, repr=False)
-class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
+class LinearSVC(Classifier, _LinearEstimator):
     """The linear soft-margin classifier, as scikit-learn's `LinearSVC` but with a free intercept.
 
     Parameters
@@ -230,7 +231,7 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class LinearSVR(RegressorMixin, _LinearEstimator):  # type: ignore[misc]
+class LinearSVR(Regressor, _LinearEstimator):
     """Linear support vector regression. See `LinearSVC` for the shared parameters.
 
     Parameters

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
+from widemargin.distributed.collections import collected
 from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.estimators.kernel_base import SoftMarginEstimator
 from widemargin.models.kernel_model import KernelModel
@@ -36,6 +37,7 @@ class OneClassSVM(OutlierMixin, SoftMarginEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the boundary. `y` is ignored."""
+        X, _, sample_weight = collected(X, None, sample_weight)
         space = self._space(X, sample_weight, has_intercept=False)
         self._fit_one_machine(space, space.weights, partial(fit_one_class, nu=self.nu))
         return self

@@ -6,10 +6,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
 
+from widemargin.distributed.collections import collected
 from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.estimators.kernel_base import SoftMarginEstimator
+from widemargin.estimators.mixins import Regressor
 from widemargin.estimators.validation import POSITIVE_OR_INFINITE, RULES, Rule, check_values
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.errors import ScaleWarning, warn
@@ -18,11 +19,12 @@ from widemargin.training.task import Fitter
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _KernelRegressor(RegressorMixin, SoftMarginEstimator):  # type: ignore[misc]
+class _KernelRegressor(Regressor, SoftMarginEstimator):
     C: float = 1.0
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. A row of weight 0 counts as absent."""
+        X, y, sample_weight = collected(X, y, sample_weight)
         space = self._space(X, sample_weight)
         targets = check_values(self, y, len(space.weights))
         warn_if_tube_covers(targets[space.weights > 0], getattr(self, "epsilon", 0.0))

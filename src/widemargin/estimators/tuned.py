@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -16,6 +16,7 @@ from widemargin.distributed.collections import collected
 from widemargin.estimators import validation
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.classifiers import SVC, wants_probabilities
+from widemargin.estimators.mixins import Classifier, Regressor
 from widemargin.estimators.regressors import SVR
 from widemargin.estimators.scoring import sklearn_scorer
 from widemargin.estimators.validation import POSITIVE, RULES, Rule, either, one_of
@@ -74,7 +75,7 @@ class _Tuned(Estimator):
     ) -> Self:
         """Search, then fit the best setting to all the rows. `groups` is for `cv`."""
         validation.check_parameters(self, self._rules)
-        X, y, sample_weight, groups = map(collected, (X, y, sample_weight, groups))
+        X, y, sample_weight = collected(X, y, sample_weight)
         examples = self._examples(X, y, sample_weight)
         labels = (
             examples.targets if examples.classes is None else examples.classes[examples.targets]
@@ -168,7 +169,7 @@ def _results(tried: list[Tried]) -> dict[str, Any]:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SVCCV(ClassifierMixin, _Tuned):  # type: ignore[misc]
+class SVCCV(Classifier, _Tuned):
     """`SVC` with C and gamma chosen by cross-validation. See `SVC` for the other parameters.
 
     Parameters
@@ -211,7 +212,7 @@ class SVCCV(ClassifierMixin, _Tuned):  # type: ignore[misc]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SVRCV(RegressorMixin, _Tuned):  # type: ignore[misc]
+class SVRCV(Regressor, _Tuned):
     """`SVR` with C and gamma chosen by cross-validation, by default for R². See `SVCCV`.
 
     Parameters

@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from widemargin.data.convert import as_rows
 from widemargin.data.labels import as_labels, find_classes
 from widemargin.data.rows import Rows
-from widemargin.distributed.collections import as_chunks, collected
+from widemargin.distributed.chunks import is_dask
+from widemargin.distributed.collections import as_chunks
 from widemargin.distributed.survey import Survey
 from widemargin.runtime.arrays import Array, Floats, Indices
 
@@ -114,7 +115,7 @@ def check_targets(estimator: Any, y: Any, n_rows: int) -> Array:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-    y = collected(y)
+    y = y.compute() if is_dask(y) else y
     is_plain = type(y) in (np.ndarray, list) and np.ndim(y) == 1 and not np.iscomplexobj(y)
     return as_labels(y if is_plain else column_or_1d(y, warn=True), n_rows)
 
@@ -143,7 +144,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats:
     if isinstance(sample_weight, Real):
         sample_weight = np.full(n_rows, sample_weight)
     weights = check_array(
-        collected(sample_weight), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
     )
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")

@@ -17,6 +17,7 @@ import polars as pl
 from widemargin.files.table import Table, table_of
 
 PART_CELLS = 1 << 21  # a few copies of a part must fit in each worker thread's memory
+_NULL = "__HIVE_DEFAULT_PARTITION__"
 _ENDINGS = (".parquet", ".parq", ".pq")
 
 
@@ -25,7 +26,7 @@ class Part:
     source: Path | bytes
     start: int  # in its file
     length: int
-    width: int
+    columns: frozenset[str]
     first_row: int  # in the whole set
     constants: tuple[
         tuple[str, str], ...
@@ -35,11 +36,17 @@ class Part:
     def title(self) -> str:
         return str(self.source)
 
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
     def frame(self) -> pl.DataFrame:
         with _scanning(self.source) as scan:
             frame = scan.slice(self.start, self.length).collect()
         return frame.with_columns(
-            pl.lit(value).alias(key) for key, value in self.constants if key not in frame.columns
+            pl.lit(None if value == _NULL else value, pl.String).alias(key)
+            for key, value in self.constants
+            if key not in frame.columns
         )
 
     def read(self) -> Table:
@@ -77,6 +84,8 @@ def find_parts(names: Sequence[str]) -> list[Part]:
             parts += (new := parts_of(file, PART_CELLS, first_row, constants))
         except ValueError as error:
             raise ValueError(f"In {file}: {error}") from error
+        if new and (odd := sorted(new[0].columns ^ parts[0].columns)):
+            raise ValueError(f"Only one of {parts[0].title} and {file} has a column {odd[0]!r}.")
         first_row += sum(part.length for part in new)
     if not parts:
         raise ValueError("The files have no rows.")
@@ -87,10 +96,10 @@ def parts_of(
     source: Path | bytes, n_cells: int, first_row: int = 0, constants: Any = ()
 ) -> list[Part]:
     with _scanning(source) as scan:
-        count, width = scan.select(pl.len()).collect().item(), len(scan.collect_schema())
-    length = max(1, n_cells // max(1, width))
+        count, columns = scan.select(pl.len()).collect().item(), frozenset(scan.collect_schema())
+    length = max(1, n_cells // max(1, len(columns)))
     return [
-        Part(source, start, min(length, count - start), width, first_row + start, constants)
+        Part(source, start, min(length, count - start), columns, first_row + start, constants)
         for start in range(0, count, length)
     ]
 

@@ -96,7 +96,7 @@ def table_of(frame: Any, first_row: int = 0) -> Table:
     columns = {
         name: _plain(series.alias(""))
         for name, series in pairs
-        if not name.startswith("__index_level_")  # pandas' row labels, in a Parquet file
+        if not name.startswith(("__index_level_", "__null_dask_index__"))  # row labels, in Parquet
     }
     kinds = {name: str(getattr(values, "dtype", "")).lower() for name, values in given}
     categorical = frozenset(name for name in kinds if kinds[name].startswith(("categor", "enum")))

@@ -78,7 +78,7 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
     """
     reading = {f.name: options.pop(f.name) for f in fields(Reading) if f.name in options}
     chosen = Options(**options, reading=Reading(**reading))
-    model = fit_batch(read_whole(collected(data), chosen.reading), target, chosen)
+    model = fit_batch(read_whole(collected(data)[0], chosen.reading), target, chosen)
     certificate = model.predictor.certificate
     if certificate and certificate.status != Status.OPTIMAL:
         warn(certificate.shortfall)

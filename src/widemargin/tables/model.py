@@ -141,7 +141,7 @@ class TableModel:
         self, data: Any, reading: dict[str, Any], *, is_scored: bool = False
     ) -> tuple[Rows, Audit]:
         audit = Audit(self.schema, self.encoder, self.target, Reading(**reading))
-        batch = read_whole(collected(data), audit.reading, self.schema.expected)
+        batch = read_whole(collected(data)[0], audit.reading, self.schema.expected)
         rows = audit.encode(batch)
         if is_scored:
             audit.compare(batch, self.answers(rows))

@@ -68,8 +68,8 @@ def solve_in_passes(
         planes = list(map(_plane, pairs, solved))
         if None in planes:  # one pair without a margin settles the matter
             return held, [_bounded(each, None, 0.0, norm, deadline) for each in solved]
-        scans = survey.chunks.map(partial(_scan, planes, len(survey.chunks)))
-        lowest = [_lowest_new(held, survey, scans, place) for place in range(len(pairs))]
+        scans = survey.revisit(partial(_scan, planes, len(survey.chunks)))
+        lowest = [_lowest_new(held, survey, scans, k, p.is_sharp) for k, p in enumerate(planes)]
         is_optimal = all(
             floor >= _level(plane) - TOLERANCE for floor, plane in zip(lowest, planes, strict=True)
         )
@@ -144,14 +144,16 @@ def _lowest(floors: Floats, count: int) -> tuple[Indices, float]:
     return np.append(np.flatnonzero(floors < rest), np.flatnonzero(floors == rest))[:count], rest
 
 
-def _lowest_new(held: Sample, survey: Survey, scans: list[Any], place: int) -> float:
-    """A floor over all the rows that are not in hand."""
+def _lowest_new(
+    held: Sample, survey: Survey, scans: list[Any], place: int, is_sharp: bool
+) -> float:
+    """A floor over all the rows, or if the plane is not sharp, over those not in hand."""
     hauls = [
         (scan[1][place], start) for scan, start in zip(scans, survey.starts, strict=True) if scan
     ]
     is_new = ~np.isin(np.concatenate([haul.places + start for haul, start in hauls]), held.numbers)
     floors = np.concatenate([haul.floors for haul, _ in hauls])
-    return float(floors.min(where=is_new, initial=min(haul.rest for haul, _ in hauls)))
+    return float(floors.min(where=is_new | is_sharp, initial=min(haul.rest for haul, _ in hauls)))
 
 
 def _bounded(
