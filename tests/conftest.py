@@ -1,5 +1,6 @@
 import hashlib
 import os
+import signal
 from pathlib import Path
 
 from hypothesis import Phase, settings
@@ -10,6 +11,9 @@ ROOT = Path(__file__).parent.parent
 _compiled = (path.read_bytes() for path in sorted((ROOT / "src").rglob("*.py")))
 _digest = hashlib.sha256(b"".join(code for code in _compiled if b"jit" in code)).hexdigest()
 os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba_cache" / _digest[:16]))
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests of Ctrl-C would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, phases=[Phase.generate]
