@@ -40,7 +40,8 @@ def small_samples(monkeypatch):
 
 @pytest.fixture(scope="module")
 def address():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    # With no dashboard address, the scheduler's HTTP server would listen on every interface.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         yield cluster.scheduler_address
 

@@ -179,8 +179,8 @@ def test_bad_input_is_named(model, data, message):
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
 def test_many_small_pairs_are_solved_as_one_at_a_time(kernel):
     rng = np.random.default_rng(3)
-    y = rng.choice(9, 400, p=[0.005, *[0.995 / 8] * 8])
-    X, weights = rng.normal(size=(9, 4))[y] + rng.normal(size=(400, 4)), rng.integers(0, 3, 400)
+    y = rng.choice(11, 400, p=[0.005, *[0.995 / 10] * 10])
+    X, weights = rng.normal(size=(11, 4))[y] + rng.normal(size=(400, 4)), rng.integers(0, 3, 400)
     options = {"kernel": kernel, "tol": 1e-7, "probability": True, "random_state": 0}
     batched = SVC(**options, decision_function_shape="ovo").fit(X, y, weights)
     single = SVC(**options, decision_function_shape="ovo", max_iter=10**9).fit(X, y, weights)

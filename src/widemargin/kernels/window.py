@@ -73,7 +73,7 @@ class CachedWindow(Window):
         is_cached = slots >= 0
         cached, factors = slots[is_cached], coefficients[is_cached].astype(store.dtype)
         parts = spans(len(self.panel), 1024, len(cached) * READ_COST, self.workers)
-        self.workers.map(lambda span: add_rows(store, cached, factors, span, sums[0]), parts)
+        self.workers.map(lambda span: _add_rows(store, cached, factors, span, sums[0]), parts)
 
         missing, factors = places[~is_cached], coefficients[None, ~is_cached]
         count = len(slots := self._claim_slots(len(missing)))
@@ -128,7 +128,7 @@ def _assemble(
 
 
 @jit_vectorised
-def add_rows(
+def _add_rows(
     store: Array, slots: Indices, factors: Array, span: tuple[int, int, int], sums: Floats
 ) -> None:
     total = sums[span[0] : span[1]]

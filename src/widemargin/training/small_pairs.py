@@ -23,7 +23,7 @@ from widemargin.training.folds import FOLDS, deal
 from widemargin.training.machine import Guess, Machine
 from widemargin.training.space import Space
 
-LEAST_PAIRS = 20  # fewer cannot repay compiling this
+LEAST_PAIRS = 40  # fewer cannot repay compiling this
 MOST_ROWS = 400  # in a pair; beyond that, most of its kernel matrix is never needed
 BATCH_WORK = 2e8  # multiplications in one compiled call
 
@@ -37,7 +37,6 @@ class _Data(NamedTuple):
     codes: Indices
     costs: Floats
     weights: Floats  # for the sigmoid
-    hands: Indices  # each row's fold; empty for no calibration
 
 
 def fit_small_pairs(
@@ -55,8 +54,9 @@ def fit_small_pairs(
         for place, (one, other) in enumerate(pairs)
         if sizes[one] and sizes[other] and sizes[one] + sizes[other] <= MOST_ROWS
     ]
-    if len(places) < LEAST_PAIRS or not (data := _prepare(space, members, costs, settings, seed)):
+    if len(places) < LEAST_PAIRS or not (data := _prepare(space, members, costs, settings)):
         return {}
+    hands = None if seed is None else deal(data.codes, FOLDS, seed)
     order, starts = np.concatenate(members), np.cumsum([0, *sizes])
     table, largest = np.array(pairs), min(MOST_ROWS, 2 * max(sizes))
     length = int(np.clip(BATCH_WORK / largest**2 / (data.embedded.shape[1] + 100), 1, 100))
@@ -64,7 +64,9 @@ def fit_small_pairs(
     def fit(batch: list[int]) -> dict[int, Fitted]:
         if settings.deadline.passed:
             return {}
-        rows, spots, values, edges, facts = _solve(data, order, starts, table[batch], settings.tol)
+        rows, spots, values, edges, facts = _solve(
+            data, order, starts, table[batch], settings.tol, hands
+        )
         fitted, spans = {}, zip(edges.tolist(), edges[1:].tolist(), strict=False)
         for place, (start, stop), fact in zip(batch, spans, facts.tolist(), strict=True):
             iterations, size, level, norm, primal, dual, violation, slope, offset = fact
@@ -82,7 +84,7 @@ def fit_small_pairs(
 
 
 def _prepare(
-    space: Space, members: Sequence[Indices], costs: Floats, settings: Settings, seed: int | None
+    space: Space, members: Sequence[Indices], costs: Floats, settings: Settings
 ) -> _Data | None:
     """None for rows that need the general solver's care."""
     gram, everything = space.gram, np.arange(len(costs))
@@ -97,16 +99,18 @@ def _prepare(
     )
     for code, rows in enumerate(members):
         codes[rows] = code
-    hands = everything[:0] if seed is None else deal(codes, FOLDS, seed)
-    data = _Data(
-        panel.kernel, panel.embedded.matrix, panel.halves, codes, costs, space.weights, hands
-    )
+    data = _Data(panel.kernel, panel.embedded.matrix, panel.halves, codes, costs, space.weights)
     return None if len(panel.far) else data
 
 
 @jit
 def _solve(
-    data: _Data, order: Indices, starts: Indices, pairs: Indices, tolerance: float
+    data: _Data,
+    order: Indices,
+    starts: Indices,
+    pairs: Indices,
+    tolerance: float,
+    hands: Indices | None,
 ) -> tuple[Indices, Indices, Floats, Indices, Floats]:
     """The pairs' support rows, their places in the pair and their coefficients, all end to end;
     where each pair's start; and each pair's figures, of which the first is -1 if it failed.
@@ -124,7 +128,7 @@ def _solve(
             order[starts[one] : starts[one + 1]], order[starts[other] : starts[other + 1]]
         )
         K, size = _kernel_among(data, index), len(index)
-        variables = _variables(data, index, one, -1)
+        variables = _variables(data, index, one)
         iterate = Iterate(np.zeros(size), np.zeros(size))
         fact[0], fact[1] = optimise_stored(K, variables, iterate, ends, tolerance), size
         levels, square, objective, gap = summarise(variables, iterate, ends)
@@ -139,13 +143,13 @@ def _solve(
             rows[stop], spots[stop], values[stop] = index[k], k, iterate.beta[k]
             stop += iterate.beta[k] != 0
         edges[place + 1] = stop
-        if len(data.hands):
+        if hands is not None:  # each row's fold. Without them, this is not even compiled
             scores, weights, is_positive = np.empty(size), np.empty(size), np.empty(size, np.bool_)
             for k in range(size):
                 scores[k], weights[k] = iterate.outputs[k] - levels[0], data.weights[index[k]]
                 is_positive[k] = data.codes[index[k]] == one
             if min(starts[one + 1] - starts[one], starts[other + 1] - starts[other]) >= FOLDS:
-                _hold_out(data, K, index, one, tolerance, scores)
+                _hold_out(data, hands, K, index, one, tolerance, scores)
             fact[7], fact[8] = fit_sigmoid(scores, is_positive, weights)
     return rows, spots, values, edges, facts
 
@@ -177,28 +181,36 @@ def _kernel_among(data: _Data, index: Indices) -> Array:
 
 
 @jit
-def _variables(data: _Data, index: Indices, positive: int, held_out: int) -> Variables:
+def _variables(data: _Data, index: Indices, positive: int) -> Variables:
     size = len(index)
     variables = Variables(np.empty(size), np.zeros(size), np.zeros(size), np.zeros(size, np.int8))
     for k in range(size):
         sign = 1.0 if data.codes[index[k]] == positive else -1.0
         variables.linear[k] = -sign
-        if held_out < 0 or data.hands[index[k]] != held_out:
-            (variables.upper if sign > 0 else variables.lower)[k] = sign * data.costs[index[k]]
+        (variables.upper if sign > 0 else variables.lower)[k] = sign * data.costs[index[k]]
     return variables
 
 
 @jit
 def _hold_out(
-    data: _Data, K: Array, index: Indices, positive: int, tolerance: float, scores: Floats
+    data: _Data,
+    hands: Indices,
+    K: Array,
+    index: Indices,
+    positive: int,
+    tolerance: float,
+    scores: Floats,
 ) -> None:
     """Give each row the score of a machine that was fitted without its fold."""
     ends = np.empty((1, 2))
     for hand in range(FOLDS):
-        variables = _variables(data, index, positive, hand)
+        variables = _variables(data, index, positive)
+        for k in range(len(K)):
+            if hands[index[k]] == hand:
+                variables.lower[k] = variables.upper[k] = 0
         iterate = Iterate(np.zeros(len(K)), np.zeros(len(K)))
         optimise_stored(K, variables, iterate, ends, tolerance)
         level = summarise(variables, iterate, ends)[0][0]
         for k in range(len(K)):
-            if data.hands[index[k]] == hand:
+            if hands[index[k]] == hand:
                 scores[k] = iterate.outputs[k] - level

@@ -12,9 +12,8 @@ import numpy as np
 
 from widemargin.kernels.gram import Gram, Precision
 from widemargin.kernels.on_demand import at_hand
-from widemargin.kernels.window import add_rows
-from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.jit import jit
+from widemargin.runtime.arrays import Array, Floats, Indices, add_multiple
+from widemargin.runtime.jit import jit, jit_inner
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.problem import DualProblem, Variables
 from widemargin.solvers.dual.selection import Iterate, choose_block, survey
@@ -27,6 +26,7 @@ PATIENCE = 60  # SMO iterations for each variable, after which the general solve
 # With the kernel at hand large blocks are cheap, and each is solved nearly to the end.
 MAX_KEPT, N_NEW, BLOCK_REDUCTION = 1000, 600, 1e-4
 SINGLE_LIMIT = 2048  # on C times the kernel's values; beyond it their rounding shows in the scores
+SINGLE_FROM = 320  # rows; fewer cannot repay compiling everything a second time
 BLOCK_VALUES = 1 << 20
 
 
@@ -67,7 +67,8 @@ def solve_paths(
 def path_precision(gram: Gram, rows: Indices, largest_coefficient: float) -> Precision:
     """That which kernel values need, for scores that are only to be compared."""
     is_modest = largest_coefficient * gram.magnitude(rows) <= SINGLE_LIMIT
-    return np.float32 if is_modest and gram.magnitude(rows) > 1e-12 else np.float64
+    is_worthwhile = len(rows) >= SINGLE_FROM and gram.magnitude(rows) > 1e-12
+    return np.float32 if is_modest and is_worthwhile else np.float64
 
 
 def _stored(gram: Gram, rows: Indices, precision: Precision, settings: Settings) -> Array | None:
@@ -125,18 +126,24 @@ def _follow(
     levels: Floats,
 ) -> int:
     """Solve from place `first` on. Return the place at which plain SMO is too slow, if any."""
-    ends, outputs = np.empty((1, 2)), np.zeros(len(K))
-    if first:
-        _move(K, np.arange(len(unit.linear)), betas[first - 1], outputs)
+    size, ends, outputs = len(unit.linear), np.empty((1, 2)), np.zeros(len(K))
+    variables = Variables(unit.linear, np.empty(size), np.empty(size), unit.groups)
+    for k in range(size if first else 0):
+        _move(K, k, betas[first - 1, k], outputs)
     for place in range(first, len(Cs)):
-        outputs *= _seed(unit, Cs, place, betas)
-        lower, upper = Cs[place] * unit.lower, Cs[place] * unit.upper
-        variables = Variables(unit.linear, lower, upper, unit.groups)
-        iterate = Iterate(betas[place], outputs)
+        factor, iterate = _seed(unit, Cs, place, betas), Iterate(betas[place], outputs)
+        for row in range(len(K)):
+            outputs[row] *= factor
+        for k in range(size):
+            variables.lower[k] = Cs[place] * unit.lower[k]
+            variables.upper[k] = Cs[place] * unit.upper[k]
         if optimise_stored(K, variables, iterate, ends, tolerance) < 0:
             return place
         levels[place] = summarise(variables, iterate, ends)[0][0]
     return len(Cs)
+
+
+# These are plain loops throughout, since each array expression takes half a second to compile.
 
 
 @jit
@@ -144,40 +151,71 @@ def optimise_stored(
     K: Array, variables: Variables, iterate: Iterate, ends: Floats, tolerance: float
 ) -> int:
     """Rounds of block SMO, as in the general solver. Return the iterations, or -1 if it gave up."""
-    (linear, lower, upper, _), (beta, outputs) = variables, iterate
-    active, allowed = (lower < upper).nonzero()[0], PATIENCE * len(beta)
-    iterations = 0
+    size, iterations = len(iterate.beta), 0
+    everything, free, allowed = np.arange(size), np.empty(size, np.intp), PATIENCE * size
     while True:
-        violation = survey(variables, iterate, active, ends)
+        violation = survey(variables, iterate, everything, ends)
         if not violation > tolerance or allowed <= 0:
             return iterations if violation <= tolerance else -1
-        free = ((lower < beta) & (beta < upper)).nonzero()[0]
-        is_worth_choosing = len(free) <= MAX_KEPT < len(K)
-        if len(beta) == len(K) and not is_worth_choosing:
-            whole = Block(at_hand(K), outputs + linear, beta, lower, upper, np.arange(2) * len(K))
-            taken = smo(whole, violation, 0.9 * tolerance, allowed)
-            iterations, allowed = iterations + taken, allowed - taken - len(K)
-            for k in range(len(K)):
-                outputs[k] = whole.gradient[k] - linear[k]
-            continue
-        kept = free[:: 1 + len(free) // MAX_KEPT].copy()
-        chosen = choose_block(variables, iterate, active, ends, kept, N_NEW, allowed).nonzero()[0]
-        rows, size = chosen % len(K), len(chosen)
-        values = np.empty((size, size), K.dtype)
-        for i in range(size):
-            for j in range(size):
-                values[i, j] = K[np.uintp(rows[i]), np.uintp(rows[j])]
-        old, gradient, edges = beta[chosen], outputs[rows] + linear[chosen], np.arange(2) * size
-        block = Block(at_hand(values), gradient, old.copy(), lower[chosen], upper[chosen], edges)
-        target = max(0.9 * tolerance, BLOCK_REDUCTION * violation)
-        taken = smo(block, violation, target, min(allowed, 20 * size))
-        iterations, allowed = iterations + taken, allowed - taken - size // 4
-        _move(K, chosen, block.beta - old, outputs)
-        for i in range(size):
-            beta[chosen[i]] = block.beta[i]
+        n_free, target = 0, 0.9 * tolerance
+        for k in range(size):
+            free[n_free] = k
+            n_free += variables.lower[k] < iterate.beta[k] < variables.upper[k]
+        chosen, values, limit = everything, K, allowed
+        if size > len(K) or n_free <= MAX_KEPT < size:  # else choosing would gain nothing
+            chosen = _choose(variables, iterate, everything, ends, free[:n_free], allowed)
+            values, limit = _among(K, chosen), min(allowed, 20 * len(chosen))
+            target = max(target, BLOCK_REDUCTION * violation)
+        block = _block(values, variables, iterate, chosen)
+        taken = smo(block, violation, target, limit)
+        for place in range(len(chosen)):
+            _move(
+                K, chosen[place], block.beta[place] - iterate.beta[chosen[place]], iterate.outputs
+            )
+            iterate.beta[chosen[place]] = block.beta[place]
+        iterations, allowed = iterations + taken, allowed - taken - 1 - len(chosen) // 4
 
 
 @jit
-def _move(K: Array, variables: Indices, changes: Floats, outputs: Floats) -> None:
-    moved = changes.nonzero()[0]
-    add_rows(K, variables[moved] % len(K), changes[moved], (0, len(K), 0), outputs)
+def _choose(
+    variables: Variables, iterate: Iterate, active: Indices, ends: Floats, free: Indices, seed: int
+) -> Indices:
+    """The worst violators, and an even share of the free variables, which this overwrites."""
+    n_kept = min(len(free), MAX_KEPT)
+    for place in range(n_kept):
+        free[place] = free[place * len(free) // n_kept]
+    is_chosen = choose_block(variables, iterate, active, ends, free[:n_kept], N_NEW, seed)
+    chosen, count = np.empty(len(is_chosen), np.intp), 0
+    for k in range(len(is_chosen)):
+        chosen[count] = k
+        count += is_chosen[k]
+    return chosen[:count]
+
+
+@jit
+def _among(K: Array, chosen: Indices) -> Array:
+    values, rows = np.empty((len(chosen), len(chosen)), K.dtype), np.empty(len(chosen), np.intp)
+    for i in range(len(chosen)):
+        rows[i] = chosen[i] % len(K)
+    for i in range(len(rows)):
+        for j in range(len(rows)):
+            values[i, j] = K[np.uintp(rows[i]), np.uintp(rows[j])]
+    return values
+
+
+@jit
+def _block(values: Array, variables: Variables, iterate: Iterate, chosen: Indices) -> Block:
+    table, edges = np.empty((4, len(chosen))), np.arange(2)
+    for place in range(len(chosen)):
+        k = chosen[place]
+        table[0, place] = iterate.outputs[k % len(iterate.outputs)] + variables.linear[k]
+        table[1, place] = iterate.beta[k]
+        table[2, place], table[3, place] = variables.lower[k], variables.upper[k]
+    edges[1] = len(chosen)
+    return Block(at_hand(values), table[0], table[1], table[2], table[3], edges)
+
+
+@jit_inner
+def _move(K: Array, variable: int, change: float, outputs: Floats) -> None:
+    if change != 0:
+        add_multiple(outputs, change, K[variable % len(K)])
