@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from published_problems import PROBLEMS
-from scipy import stats
 
 from widemargin import descend, plot_descent, plot_step_map, stable_steps, step_map
 from widemargin.cli.main import main
@@ -78,7 +77,7 @@ def test_verdicts_agree_with_the_eigenvalues():
     for _ in range(1000):
         size, rule = rng.integers(1, 6), rng.choice(["gradient", "momentum", "nesterov"])
         curvatures = 10 ** rng.uniform(-1, 1, size) * rng.choice([1, -0.1], size, p=[0.95, 0.05])
-        axes = stats.ortho_group.rvs(size, random_state=rng)
+        axes = np.linalg.qr(rng.normal(size=(size,) * 2)).Q
         H, centre = axes * curvatures @ axes.T, rng.standard_normal(size)
         step, beta = rng.uniform(0.05, 3) / abs(curvatures).max(), 0.5 * (rule != "gradient")
         shrink = 1 - step * curvatures

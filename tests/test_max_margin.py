@@ -5,7 +5,7 @@ from hard_cases import CASES
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import optimize, sparse, stats
+from scipy import optimize, sparse
 from sklearn.datasets import load_breast_cancer, load_iris
 
 from widemargin import max_margin
@@ -123,7 +123,7 @@ def test_symmetries(problem):
         scaled = max_margin(X * factor, y).margin
         assert (scaled and scaled / factor) == pytest.approx(margin)
     if margin:  # rounding a rotation may part hulls that just touch
-        rotation = stats.ortho_group.rvs(X.shape[1], random_state=rng)
+        rotation = np.linalg.qr(rng.normal(size=(X.shape[1],) * 2)).Q
         assert max_margin(X @ rotation, y).margin == pytest.approx(margin)
 
 

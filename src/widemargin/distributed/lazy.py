@@ -29,13 +29,17 @@ def lazy_on_dask(method: Method) -> Method:
 
         empty = method(model, model._blank(X))[:0]
         # A copy, so that a later fit cannot change what is yet to be computed.
-        shared = delayed(copy.copy(model), traverse=False), method.__name__, empty
+        shared, job = (
+            delayed(copy.copy(model), traverse=False),
+            {"name": method.__name__, "empty": empty},
+        )
         if not hasattr(X, "map_blocks"):
-            return X.map_partitions(_apply_to_frame, *shared, meta=_framed(empty, X._meta.index))
+            meta = _framed(empty, X._meta.index)
+            return X.map_partitions(functools.partial(_apply_to_frame, **job), shared, meta=meta)
         X = in_row_blocks(X)
         shape = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
         return X.map_blocks(
-            _apply, *shared[:2], empty=empty, meta=empty, dtype=empty.dtype, **shape
+            functools.partial(_apply, **job), shared, meta=empty, dtype=empty.dtype, **shape
         )
 
     return cast(Method, dispatch)
