@@ -235,11 +235,10 @@ def command_cases(times, scratch):
     yield "CLI inspect", cli("inspect", "m"), None
 
 
-def best(job, *, is_warm=False):
+def best(job):
+    """Three runs or more, but only two of a job that takes long."""
     times = []
-    while len(times) < 2 - (is_warm and sum(times) > 0.5) or (
-        sum(times[1:]) < 0.15 and len(times) < 200
-    ):
+    while len(times) < 2 or (len(times) < 3 and times[-1] < 0.4) or sum(times[1:]) < 0.15:
         start = time.perf_counter()
         answer = job()
         times.append(time.perf_counter() - start)
@@ -285,13 +284,13 @@ def main(arguments, scratch):
     ):
         for name, ours, theirs in cases if arguments.only in cases.__name__ else ():
             if times > 1:
-                seconds = duration(best(ours, is_warm=True))
+                seconds = duration(best(ours))
                 print(
                     f"| {name} | {seconds} | {peak(ours) / 1e6:.0f} MB |",
                     flush=True,
                 )
             elif theirs:
-                results.append((name, best(ours), best(theirs, is_warm=True)))
+                results.append((name, best(ours), best(theirs)))
             else:
                 print(f"{name}: {duration(best(ours))}", flush=True)
     results.sort(key=lambda result: result[2] / result[1])

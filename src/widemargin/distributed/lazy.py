@@ -25,32 +25,25 @@ def lazy_on_dask(method: Method) -> Method:
         X: Any = args[0] if args else next(iter(kwargs.values()), None)
         if not is_dask(X):
             return method(model, *args, **kwargs)
-        from dask import delayed
-
         empty = method(model, model._blank(X))[:0]
         # A copy, so that a later fit cannot change what is yet to be computed.
-        shared, job = (
-            delayed(copy.copy(model), traverse=False),
-            {"name": method.__name__, "empty": empty},
-        )
+        apply = functools.partial(_apply, copy.copy(model), method.__name__, empty)
         if not hasattr(X, "map_blocks"):
             meta = _framed(empty, X._meta.index)
-            return X.map_partitions(functools.partial(_apply_to_frame, **job), shared, meta=meta)
+            return X.map_partitions(functools.partial(_apply_to_frame, apply), meta=meta)
         X = in_row_blocks(X)
         shape = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
-        return X.map_blocks(
-            functools.partial(_apply, **job), shared, meta=empty, dtype=empty.dtype, **shape
-        )
+        return X.map_blocks(apply, meta=empty, dtype=empty.dtype, **shape)
 
     return cast(Method, dispatch)
 
 
-def _apply(block: Any, model: Any, name: str, empty: Array) -> Array:
+def _apply(model: Any, name: str, empty: Array, block: Any) -> Array:
     return np.asarray(getattr(model, name)(block)) if block.shape[0] else empty
 
 
-def _apply_to_frame(frame: Any, model: Any, name: str, empty: Array) -> Any:
-    return _framed(_apply(frame, model, name, empty), frame.index)
+def _apply_to_frame(apply: Callable[[Any], Array], frame: Any) -> Any:
+    return _framed(apply(frame), frame.index)
 
 
 def _framed(values: Array, index: Any) -> Any:

@@ -88,14 +88,15 @@ def parse_blocks(texts: Iterable[str], lines_before: int = 0) -> Iterator[list[P
 
 def _parse_piece(text: str, lines_before: int, n_breaks: int) -> Piece:
     """Give each label an index too. The pairs are then a CSV file whose rows end in spaces."""
-    tidy = pl.Series(["\n" + text])
+    tidy = pl.Series(["i:v:x\n" + text])
     if tidy.str.contains(_UNTIDY).item():
         tidy = tidy.str.replace_all(r"#.*|\bqid:\S*", "").str.replace_all(r"[ \t]+", " ")
         tidy = tidy.str.replace_all("\n ", "\n", literal=True)
-    marked = tidy.str.replace_all(" \n", "\n", literal=True).str.strip_chars_end(" ")
-    marked = marked.str.replace_all("\n", f" {_LABEL}:", literal=True)
+    if tidy.str.contains(" \n", literal=True).item() or tidy.str.ends_with(" ").item():
+        tidy = tidy.str.replace_all(" \n", "\n", literal=True).str.strip_chars_end(" ")
+    marked = tidy.str.replace_all("\n", f" {_LABEL}:", literal=True)
     table = pl.read_csv(
-        ("i:v:x" + marked).cast(pl.Binary).item(),
+        marked.cast(pl.Binary).item(),
         separator=":",
         eol_char=" ",
         quote_char=None,
@@ -112,7 +113,9 @@ def _parse_piece(text: str, lines_before: int, n_breaks: int) -> Piece:
     if len(starts) != n_breaks + 1:
         line = text.count("\n", 0, text.find(f"{_LABEL}:")) + lines_before + 1
         raise ValueError(f"Line {line} has a negative index.")
-    n_empty = marked.str.count_matches(f"{_LABEL}:( |$)").item()
+    n_empty = int(text.endswith("\n"))
+    if is_blank.sum() > n_empty:
+        n_empty = marked.str.count_matches(f"{_LABEL}:( |$)").item()
     # A line with nothing on it looks like one with a bad label, and only the text can tell.
     if is_bad.sum() > is_blank.sum() or is_blank.sum() > n_empty:
         raise ValueError(_first_fault(tidy.item(), is_bad, starts, lines_before))
