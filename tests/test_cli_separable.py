@@ -14,11 +14,11 @@ BANK = "balance,year,kind\n1000000,2020,a\n10000,2020,a\n1000020,2000,b\n"
 
 
 @pytest.fixture
-def run(tmp_path, capsys):
+def run(tmp_path, said):
     def run(content, *options):
         (tmp_path / "data.csv").write_text(content)
         code = main(["separable", str(tmp_path / "data.csv"), *map(str, options)])
-        return code, "".join(capsys.readouterr())
+        return code, said()
 
     return run
 

@@ -16,12 +16,12 @@ from widemargin.files import reader, source
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, said):
     monkeypatch.chdir(tmp_path)
 
     def run(command, code=0):
         assert main(command.split()) == code
-        return "".join(capsys.readouterr())
+        return said()
 
     return run
 

@@ -45,11 +45,11 @@ def test_python_examples(page):
 
 
 @pytest.mark.parametrize("page", pages_with("console"))
-def test_command_examples(page, capsys):
+def test_command_examples(page, said):
     for example in "".join(blocks(page, "console")).split("$ widemargin ")[1:]:
         command, _, shown = example.partition("\n")
         main(shlex.split(command))
-        printed = "".join(capsys.readouterr())
+        printed = said()
         assert doctest.OutputChecker().check_output(shown, printed, FLAGS), printed
 
 

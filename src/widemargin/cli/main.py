@@ -44,7 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _announcing_compilation() -> AbstractContextManager[object]:
     from widemargin.runtime.jit import on_first_compile
 
-    return on_first_compile(lambda: _say("Compiling for this machine, which is needed only once…"))
+    return on_first_compile(
+        lambda: _say("Compiling the solvers for this machine; later runs load them…")
+    )
 
 
 def _say(message: object) -> None:

@@ -38,7 +38,7 @@ from widemargin.tables.fitting import (
 from widemargin.tables.model import TableModel
 from widemargin.tables.numeric import split_target
 from widemargin.tables.options import Options
-from widemargin.tables.summary import Summary
+from widemargin.tables.summary import Evaluation, Summary
 from widemargin.tables.target import Target, choose_target, pooled_tally, tally, task_for
 from widemargin.training.class_weights import class_weights
 from widemargin.training.examples import Examples
@@ -85,10 +85,8 @@ def glimpse(
 def _look(target: str, share: float, part: Part) -> tuple[pl.DataFrame, Indices, pl.DataFrame]:
     """A sample in which no column is empty or constant by chance, and the labels' counts."""
     table = table_of(frame := part.frame())
-    rng, size = (
-        np.random.default_rng(part.first_row),
-        min(part.length, 1 + int(share * part.length)),
-    )
+    rng = np.random.default_rng(part.first_row)
+    size = min(part.length, 1 + int(share * part.length))
     firsts = [0, *(cells.ne_missing(cells[:1]).arg_max() or 0 for cells in table.columns.values())]
     rows = np.union1d(rng.choice(part.length, size, replace=False), np.array(firsts, np.intp))
     return frame[rows], part.first_row + rows, tally(table.columns[table.find_column(target)])
@@ -116,29 +114,11 @@ def fit_parts(
         trial = reader.learn([kept for kept, _ in profiles if kept], options, skips_held_out=True)
         everything = [profile for pair in profiles for profile in pair if profile]
         final = reader.learn(everything, options, skips_held_out=False)
-        job = _Job(
-            seen.tables,
-            options,
-            replace(settings, tol=LINEAR_TOL, max_iterations=LINEAR_STEPS),
-            progress,
-        )
-        recipe, found = (
-            tuned(job.sample(trial), recipe, options, settings, progress)
-            if options.tune
-            else (recipe, None)
-        )
-        model, fit = job.fit(final, recipe, None, "Fitting")
-        evaluation = None
-        if not settings.deadline.passed or options.probability:
-            scored, _ = job.fit(trial, recipe, fit, "Scoring")
-            held_out: Any = seen.tables.map(partial(trial.answer_held_out, scored))
-            truths, answers, scores = map(np.concatenate, zip(*filter(None, held_out), strict=True))
-            evaluation = (
-                None if settings.deadline.passed else evaluate(seen.target, truths, answers, 1)
-            )
-            if options.probability:
-                calibration = calibrate(scores, truths, len(seen.target.spellings))
-                model = replace(model, predictor=replace(model.predictor, calibration=calibration))
+        job = _Job(seen.tables, options, settings, progress)
+        found = None
+        if options.tune:
+            recipe, found = tuned(job.sample(trial), recipe, options, settings, progress)
+        model, evaluation = job.fit_and_score(final, trial, recipe)
     remarks = remarks_on(seen.target, options, schema, [p for p, _ in everything], n_rows)
     epsilon = recipe.epsilon if seen.target.classes is None else None
     remarks += filter(None, [reason])
@@ -217,37 +197,56 @@ class _Job:
         _, rows, y, _ = self._survey(reader, TUNING_ROWS).sample
         return Examples(rows, y, np.ones(len(y)), reader.target.classes, self.options.class_weight)
 
-    def fit(
+    def fit_and_score(
+        self, final: _Reader, trial: _Reader, recipe: Recipe
+    ) -> tuple[TableModel, Evaluation | None]:
+        """The held-out rows give the score, and the probabilities too."""
+        model, planes = self._fit(final, recipe, None, "Fitting")
+        if self.settings.deadline.passed and not self.options.probability:
+            return model, None
+        scored, _ = self._fit(trial, recipe, planes, "Scoring")
+        held_out = self.tables.map(partial(trial.answer_held_out, scored))
+        truths, answers, scores = map(np.concatenate, zip(*filter(None, held_out), strict=True))
+        if self.options.probability:
+            calibration = calibrate(scores, truths, len(model.target.spellings))
+            model = replace(model, predictor=replace(model.predictor, calibration=calibration))
+        is_cut_short = self.settings.deadline.passed
+        return model, None if is_cut_short else evaluate(model.target, truths, answers, 1)
+
+    def _fit(
         self, reader: _Reader, recipe: Recipe, previous: LinearFit | None, title: str
     ) -> tuple[TableModel, LinearFit | None]:
         self.progress.begin(title)
-        survey, classes, fit = self._survey(reader), reader.target.classes, None
-        _, rows, y, weights = survey.sample
+        survey, classes, planes = self._survey(reader), reader.target.classes, None
         if classes is not None and not recipe.is_primal:
-            labelled = replace(
-                survey,
-                chunks=survey.chunks.through(partial(_named, classes)),
-                classes=classes,
-                sample=survey.sample._replace(y=classes[y]),
-            )
-            model, machines = fit_hard_margin_in_passes(
-                labelled, True, self.settings, self.progress
-            )
-            certificate = Certificate.joint([machine.certificate for machine in machines])
-            predictor = Predictor(rows.n_columns, classes, certificate, kernel_model=model)
+            predictor = self._hard_margin(survey, classes)
         else:
-            objective = Objective(recipe.C, is_squared=False, epsilon=recipe.epsilon)
-            if classes is not None:
-                factors = class_weights(self.options.class_weight, classes, y, weights)
-                objective = Objective(recipe.C, True, np.arange(len(classes)), factors)
-            design = Design.of(rows, True, None)
-            fit = fit_planes_in_passes(
-                survey, design, objective, self.settings, self.progress, previous
-            )
-            predictor = Predictor(rows.n_columns, classes, fit.certificate, linear_model=fit.model)
-        return TableModel(
-            reader.schema, reader.encoder, reader.target, predictor, *reader.frame
-        ), fit
+            planes = self._planes(survey, classes, recipe, previous)
+            width = reader.encoder.width
+            predictor = Predictor(width, classes, planes.certificate, linear_model=planes.model)
+        parts = reader.schema, reader.encoder, reader.target, predictor
+        return TableModel(*parts, *reader.frame), planes
+
+    def _hard_margin(self, survey: Survey, classes: Array) -> Predictor:
+        """It goes by the labels and not their codes, so that a refusal can name them."""
+        sample = survey.sample._replace(y=classes[survey.sample.y])
+        chunks = survey.chunks.through(partial(_named, classes))
+        named = replace(survey, chunks=chunks, classes=classes, sample=sample)
+        model, machines = fit_hard_margin_in_passes(named, True, self.settings, self.progress)
+        certificate = Certificate.joint([machine.certificate for machine in machines])
+        return Predictor(sample.rows.n_columns, classes, certificate, kernel_model=model)
+
+    def _planes(
+        self, survey: Survey, classes: Array | None, recipe: Recipe, previous: LinearFit | None
+    ) -> LinearFit:
+        _, rows, y, weights = survey.sample
+        objective = Objective(recipe.C, is_squared=False, epsilon=recipe.epsilon)
+        if classes is not None:
+            factors = class_weights(self.options.class_weight, classes, y, weights)
+            objective = Objective(recipe.C, True, np.arange(len(classes)), factors)
+        design = Design.of(rows, True, None)
+        settings = replace(self.settings, tol=LINEAR_TOL, max_iterations=LINEAR_STEPS)
+        return fit_planes_in_passes(survey, design, objective, settings, self.progress, previous)
 
     def _survey(self, reader: _Reader, size: int | None = None) -> Survey:
         has_classes = reader.target.classes is not None
