@@ -7,6 +7,7 @@ import numpy as np
 from widemargin.runtime.arrays import Array, Signs
 from widemargin.runtime.wording import listed
 
+MAX_CLASSES = 1000  # in a file or in chunked data
 CLASSES_SHOWN = 6  # in an error message
 
 

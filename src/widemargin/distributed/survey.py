@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.data.labels import find_classes
+from widemargin.data.labels import MAX_CLASSES, find_classes
 from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Names, Rows
 from widemargin.distributed.chunks import Chunk, Chunks
@@ -16,7 +16,6 @@ from widemargin.runtime.arrays import Array, Floats, Indices
 
 SAMPLE_ROWS, SAMPLE_ENTRIES = 16_384, 1 << 22  # in one pass's haul, however long the data
 LEAST_EACH = 4  # rows of a class from a chunk
-MAX_CLASSES = 1000
 
 
 class Sample(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from widemargin.data.labels import MAX_CLASSES
 from widemargin.data.rows import Rows
 from widemargin.files.atomic import replacing
 from widemargin.files.libsvm_data import parse_libsvm
@@ -30,7 +31,7 @@ ESTIMATORS = {
     "nu_svr": "NuSVR",
     "one_class": "OneClassSVM",
 }
-MAX_CLASSES, MAX_PLANE_ENTRIES = 1000, 1 << 27
+MAX_PLANE_ENTRIES = 1 << 27
 
 
 def write_libsvm_model(path: str | os.PathLike[str], saved: SavedEstimator) -> None:

@@ -53,7 +53,8 @@ class Audit:
         if isinstance(batch, LibsvmData):
             if not self.n_rows and self.encoder.is_identity:  # such a model's indices start at 1
                 self._shift = 1 - batch.first_index
-            cells = self.schema.read(batch.shifted(self._shift), self.reading)
+            aligned = batch.shifted(self._shift) if self._shift else batch
+            cells = self.schema.read(aligned, self.reading)
             self._n_unknown_indices += np.count_nonzero(batch.X.data) - (cells.numbers != 0).sum()
         else:
             self.n_blank += batch.n_blank
@@ -69,7 +70,7 @@ class Audit:
             )
             self.reading = replace(self.reading, decimal=decimal)
             cells = self.schema.read(batch.without(filter(None, [target])), self.reading)
-        self._inspect(batch, cells)
+        self._inspect(labelled(batch), cells)
         rows = self.encoder.encode(cells)
         rows.require_finite()
         self.n_rows += len(rows)
@@ -140,16 +141,16 @@ class Audit:
         name = table.match(self.target.name)
         return None if name in self.schema.expected.names else name
 
-    def _inspect(self, batch: Batch, cells: Cells) -> None:
+    def _inspect(self, table: Table, cells: Cells) -> None:
         texts = zip(self.schema.texts, cells.texts, self.encoder.codes(cells), strict=True)
         for column, keys, codes in texts:
             if (is_unseen := (codes < 0) & (keys != "").to_numpy()).any():
-                written = labelled(batch).columns[labelled(batch).find_column(column.name)]
+                written = table.columns[table.find_column(column.name)]
                 self.unseen_categories[column.name].add(written.filter(is_unseen))
         rows, columns = self.encoder.far_cells(cells)
         if len(rows) and not self.n_far:
-            unit = "row" if labelled(batch).is_typed else "line"
-            self._first_far = f"{unit} {batch.lines[rows.min()]}"
+            unit = "row" if table.is_typed else "line"
+            self._first_far = f"{unit} {table.lines[rows.min()]}"
         self.n_far += len(np.unique(rows))
         self._far_columns.update(dict(zip(*np.unique_counts(columns), strict=True)))
 

@@ -1,7 +1,6 @@
 """From a raw table to a tuned and scored model."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -183,12 +182,13 @@ class _Job:
         chosen, found = self._tune(tuned_on, recipe)
         model, answers = self._fit(everything, chosen, "Fitting"), []
         for fold in folds:
-            part = model
             # Each fold is tuned anew, or the choice of settings would have seen its held-out rows.
             own = chosen if len(folds) == 1 else self._tune(fold.train, recipe)[0]
-            with suppress(UndecidedError):
+            try:
                 part = self._fit(fold.train, own, "Scoring")
-            if self.settings.deadline.passed or part is model:
+            except UndecidedError:
+                return model, chosen, found, None
+            if self.settings.deadline.passed:
                 return model, chosen, found, None
             rows = part.encoder.encode(self.cells.take(fold.test))
             answers.append(part.answers(rows, self.settings.workers.count))

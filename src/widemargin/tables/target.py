@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from widemargin.data.labels import MAX_CLASSES
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.numbers import by_value, is_missing, parse_numbers
 from widemargin.files.reader import Batch, Reading
@@ -14,7 +15,6 @@ from widemargin.files.table import Table
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.tables.columns import NumberColumn, as_text, may_ignore_case, text_keys
 
-MAX_CLASSES = 1000
 # Numbers are taken for classes if there are this few, or this few that count up from 0 or 1.
 FEW_WHOLE, FEW_COUNTING, FEW_FRACTIONS = 12, 30, 4
 MISSING, UNSEEN = -2, -1  # codes
