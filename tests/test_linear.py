@@ -154,6 +154,12 @@ def test_crammer_singer_on_raw_digits(intercept):
     assert model.fit(*load_digits(return_X_y=True)).certificate_.status == "optimal"
 
 
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+def test_crammer_singer_with_most_rows_far_from_every_margin(intercept):
+    X, values = noisy(900, 4)
+    check("crammer singer", X, X.sum(axis=1) + 0.02 * values, C=30.0, **INTERCEPTS[intercept])
+
+
 def test_wide_data_on_which_coordinate_descent_crawls():
     X, values = noisy(300, 3000, density=0.004)
     check("hinge", sparse.hstack([X, 1e3 * noisy(300, 2)[0]], format="csr"), values)

@@ -33,9 +33,8 @@ def entry(X: Storage, row: int, position: int) -> tuple[int, float]:
     raise TypeError("entry exists only in compiled code")
 
 
-def row_values(X: Storage, row: int) -> Floats:
-    """The row's stored entries, as a view that can be written to."""
-    raise TypeError("row_values exists only in compiled code")
+def set_entry(X: Storage, row: int, position: int, value: float) -> None:
+    raise TypeError("set_entry exists only in compiled code")
 
 
 def prefetch_row(X: Storage, row: int, later: int) -> None:
@@ -43,7 +42,7 @@ def prefetch_row(X: Storage, row: int, later: int) -> None:
     raise TypeError("prefetch_row exists only in compiled code")
 
 
-@overload(prefetch_row, strict=False, jit_options={"_nrt": False})  # type: ignore[untyped-decorator]
+@overload(prefetch_row, strict=False)  # type: ignore[untyped-decorator]
 def _prefetch_row(X: Any, row: Any, later: Any) -> Any:
     if isinstance(X, types.Array):
         return lambda X, row, later: prefetch(X[row], 0)
@@ -76,11 +75,15 @@ def _entry(X: Any, row: Any, position: Any) -> Any:
     return sparse_entry
 
 
-@overload(row_values, strict=False)  # type: ignore[untyped-decorator]
-def _row_values(X: Any, row: Any) -> Any:
-    if isinstance(X, types.Array):
-        return lambda X, row: X[row]
-    return lambda X, row: X.data[X.indptr[row] : X.indptr[row + 1]]
+@overload(set_entry, strict=False)  # type: ignore[untyped-decorator]
+def _set_entry(X: Any, row: Any, position: Any, value: Any) -> Any:
+    def in_array(X: Any, row: Any, position: Any, value: Any) -> None:
+        X[row, position] = value
+
+    def in_csr(X: Any, row: Any, position: Any, value: Any) -> None:
+        X.data[np.uintp(X.indptr[row] + position)] = value
+
+    return in_array if isinstance(X, types.Array) else in_csr
 
 
 @jit_inner

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from widemargin.data.rows import Rows
 from widemargin.data.twins import first_copies
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import POLY, RBF, SIGMOID, Kernel
-from widemargin.kernels.gram import SERIAL, Gram, Output, Panel, Precision
+from widemargin.kernels.gram import SERIAL, Gram, Panel, Precision
 from widemargin.kernels.on_demand import KernelRows
-from widemargin.kernels.tiles import Side, sweep_tiles
+from widemargin.kernels.tiles import Output, Scratch, Side, sweep_tiles
 from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.lanes import LANE_BYTES
 from widemargin.runtime.threads import Workers
 
 # An RBF exponent formed from inner products is off by roundoff × the rows' squared norms. So two
@@ -26,17 +27,15 @@ FAR = {np.float32: 64.0, np.float64: 1024.0}
 REMOTE = 1e6  # rows beyond this are blanked, lest their products overflow
 MAX_FAR_SHARE = 0.03  # for single precision; differences are far slower than products
 
-# Sources × targets in a tile. BLAS multiplies narrow rows in place if they fit the first cache;
-# wide ones it repacks, which only a large tile repays.
-NARROW_TILE, WIDE_TILE, SPARSE_TILE = (64, 96), (496, 256), (2048, 8)
-NARROW = 160
+# Dense rows wider than this overflow the first cache in lanes, so BLAS multiplies them. It repacks
+# its arguments, which only a large tile of sources × targets repays.
+NARROW, WIDE_TILE = 80, (512, 1024)
+FEW_TARGETS = 8  # would leave most lanes idle, so they too go to BLAS
 ON_DEMAND_ENTRIES = 100_000  # reading all the rows for each kernel row is quick from the cache
+SHARED_ENTRIES = 1 << 23  # of wide rows, embedded once for all the pairs of classes
 CACHE_FROM = 180  # entries in a row
-APPLY_COST = 20  # of the kernel function, in multiplications
-THREAD_WORK, TASK_WORK = 5e6, 4e9  # multiplications that repay a thread, and that delay Ctrl-C
-
-_Job = tuple[Side, Array, Indices]  # some sources, with their coefficients and slots
-_NO_SLOTS, _NO_SUMS = np.empty(0, np.intp), np.empty((0, 0))
+APPLY_COST = 10  # of the kernel function, in multiplications
+THREAD_WORK, TASK_WORK = 5e6, 2e9  # multiplications that repay a thread, and that delay Ctrl-C
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +43,8 @@ class ComputedPanel(Panel):
     kernel: Kernel
     precision: Precision
     embedded: Rows
-    halves: Array
+    side: Side
+    is_whole: bool  # whether the side is all of `embedded`, in order
     origin: Rows  # the data itself, for rows far out
     index: Indices
     far: Indices
@@ -53,133 +53,141 @@ class ComputedPanel(Panel):
     def of(
         cls, embedding: Embedding, rows: Rows, index: Indices, precision: Precision
     ) -> ComputedPanel:
-        matrix, halves = embedding.embed(rows, index, precision)
-        far = (halves > FAR[precision]).nonzero()[0] if embedding.kernel.kind == RBF else _NO_SLOTS
+        embedded, halves = embedding.embed(rows, index, precision)
+        far = (halves > FAR[precision]).nonzero()[0] if embedding.kernel.kind == RBF else index[:0]
         if len(far):
-            Rows(matrix).blank(halves > REMOTE)
-        halves = np.minimum(halves, REMOTE).astype(precision)
-        return cls(embedding.kernel, precision, Rows(matrix), halves, rows, index, far)
+            embedded.blank(halves > REMOTE)
+            halves = np.minimum(halves, REMOTE)
+        side = Side(embedded.storage, halves.astype(precision), np.arange(len(index)))
+        return cls(embedding.kernel, precision, embedded, side, True, rows, index, far)
 
     def __len__(self) -> int:
         return len(self.index)
 
-    @cached_property
-    def _work(self) -> int:
-        """Multiplications for the kernel between these rows and one target."""
-        return self.embedded.n_entries + APPLY_COST * len(self)
+    @property
+    def halves(self) -> Array:
+        return self.side.halves[self.side.places]
 
-    @cached_property
-    def _side(self) -> Side:
-        return Side(self.embedded.storage, self.halves)
+    @property
+    def is_wide(self) -> bool:
+        return not self.embedded.is_sparse and self.embedded.n_columns > NARROW
 
     def take(self, places: Indices | slice) -> ComputedPanel:
-        halves = self.halves[places]
-        far = (halves > FAR[self.precision]).nonzero()[0] if len(self.far) else self.far
-        embedded, index = Rows(self.embedded.matrix[places]), self.index[places]
-        return ComputedPanel(self.kernel, self.precision, embedded, halves, self.origin, index, far)
+        """Rows are shared, unless BLAS needs them side by side."""
+        embedded, (storage, halves, chosen) = self.embedded, self.side
+        side = Side(storage, halves, np.ascontiguousarray(chosen[places]))
+        far = self.far
+        if len(far):
+            far = (halves[side.places] > FAR[self.precision]).nonzero()[0]
+        if is_whole := self.is_wide:
+            embedded = Rows(embedded.matrix[side.places])
+            side = Side(embedded.storage, halves[side.places], np.arange(len(embedded)))
+        index = self.index[places]
+        return ComputedPanel(
+            self.kernel, self.precision, embedded, side, is_whole, self.origin, index, far
+        )
 
     def on_demand(self) -> KernelRows | None:
-        if self.embedded.is_sparse or len(self.far) or self.embedded.n_entries > ON_DEMAND_ENTRIES:
+        if len(self.far) or len(self) * self.embedded.n_columns > ON_DEMAND_ENTRIES:
             return None
-        return KernelRows.lazy(self.kernel, self.embedded.matrix, self.halves)
+        return KernelRows.lazy(self.kernel, self.side, self.embedded.n_columns)
 
     def evaluate(self, targets: Any, output: Output, workers: Workers = SERIAL) -> None:
-        self._evaluate(self._jobs(output), targets, output, workers)
+        is_dense = self.is_whole and targets.is_whole and not self.embedded.is_sparse
+        sweep, width = self._sweep, LANE_BYTES // 4
+        if is_dense and (self.is_wide or len(targets) < FEW_TARGETS):
+            sweep, width = self._sweep_by_blas, targets._tile_width
+        parts = spans(len(targets), width, self._work, workers)
+        workers.map(partial(sweep, targets, output), parts)
+        if len(self.far) and len(targets.far):
+            self._add_far_pairs(targets, output)
 
-    def multiplier(self, coefficients: Floats) -> Callable[[ComputedPanel], Floats]:
-        """`product` with these coefficients, made ready for many calls."""
-        jobs = self._jobs(Output(coefficients))
+    def scratch(self) -> Scratch:
+        """Room to lay out any of these rows as targets."""
+        n_columns = n_strips = self.embedded.n_columns
+        if self.embedded.is_sparse and n_columns > LANE_BYTES:
+            starts, places = self.embedded.matrix.indptr, self.side.places
+            longest = int((starts[places + 1] - starts[places]).max())
+            n_strips = min(n_columns, self.embedded.n_entries, longest * LANE_BYTES // 4)
+        return Scratch.of(n_columns, n_strips, self.precision)
 
-        def multiply(targets: ComputedPanel) -> Floats:
-            sums = np.zeros((len(coefficients), len(targets)))
-            self._evaluate(jobs, targets, Output(coefficients, sums), SERIAL)
-            return sums
+    @property
+    def _work(self) -> float:
+        """Multiplications for the kernel between these rows and one target."""
+        return len(self) * (self.embedded.n_entries / max(1, len(self.embedded)) + APPLY_COST)
 
-        return multiply
+    @property
+    def _tile_width(self) -> int:
+        """Splits these rows, as targets for BLAS, into an even number of tiles."""
+        n_tiles = 2 * -(-len(self) // (2 * WIDE_TILE[1]))
+        return len(self) if len(self) <= WIDE_TILE[0] // 2 else -(-len(self) // n_tiles)
 
-    def _evaluate(
-        self, jobs: list[_Job], targets: ComputedPanel, output: Output, workers: Workers
-    ) -> None:
-        if not (len(self.far) and len(targets.far)):
-            self._by_products(jobs, targets, output, workers)
-            return
-        far_sums = None if output.sums is None else output.sums[:, targets.far].copy()
-        self._by_products(jobs, targets, output, workers)
-        if far_sums is not None:
-            near_only = Output(output.coefficients.copy(), far_sums)
-            near_only.coefficients[:, self.far] = 0
-            self._by_products(self._jobs(near_only), targets.take(targets.far), near_only, workers)
-        for places, values in self._by_differences(targets):
-            if far_sums is not None:
-                far_sums += output.coefficients[:, places] @ values
-            if output.store is not None:
-                output.store[np.ix_(output.slots[places], targets.far)] = values
-        if far_sums is not None:
-            output.sums[:, targets.far] = far_sums
+    @property
+    def _far_half(self) -> float:
+        return FAR[self.precision] if self.kernel.kind == RBF else np.inf
 
-    @cached_property
-    def _tile(self) -> tuple[int, int]:
-        if self.embedded.is_sparse:
-            return SPARSE_TILE
-        return NARROW_TILE if self.embedded.n_columns <= NARROW else WIDE_TILE
+    def _sweep(self, targets: ComputedPanel, output: Output, span: tuple[int, int]) -> None:
+        sides = self.side, targets.side
+        sweep_tiles(self.kernel, self._far_half, *sides, span, output, targets.scratch())
 
-    def _jobs(self, output: Output) -> list[_Job]:
-        """These rows as sources, in pieces of a tile's size."""
-        jobs, size = [], self._tile[0]
-        for start in range(0, len(self), size):
-            piece = slice(start, start + size)
-            columns = self.embedded.matrix[piece].T
-            storage = Rows(columns.tocsr()).storage if self.embedded.is_sparse else columns.copy()
-            factors = _NO_SUMS if output.coefficients is None else output.coefficients[:, piece]
-            slots = _NO_SLOTS if output.slots is None else output.slots[piece]
-            jobs.append(
-                (Side(storage, self.halves[piece]), factors.astype(self.precision, "C"), slots)
-            )
-        return jobs
-
-    def _by_products(
-        self, jobs: list[_Job], targets: ComputedPanel, output: Output, workers: Workers
-    ) -> None:
-        sums = _NO_SUMS if output.sums is None else output.sums
-        store = np.empty((0, 0), self.precision) if output.store is None else output.store
-
-        def sweep(span: tuple[int, int, int]) -> None:
-            for side, coefficients, slots in jobs:
+    def _sweep_by_blas(self, targets: ComputedPanel, output: Output, span: tuple[int, int]) -> None:
+        scratch, width = Scratch.of(0, 0, self.precision), targets._tile_width
+        height = max(1, min(len(self), WIDE_TILE[0] * WIDE_TILE[1] // width))
+        memory = np.empty(height * width + LANE_BYTES, self.precision)  # lanes read past the end
+        for top in range(0, len(self), height):
+            sources = self.embedded.matrix[top : top + height]
+            piece = output._replace(edges=np.minimum(np.maximum(output.edges, top), top + height))
+            for first in range(*span, width):
+                part = first, min(first + width, span[1])
+                products = np.ndarray((len(sources), part[1] - first), self.precision, memory)
+                np.dot(sources, targets.embedded.matrix[slice(*part)].T, products)
+                given = scratch._replace(products=products)
                 sweep_tiles(
-                    self.kernel, side, targets._side, span, coefficients, sums, store, slots
+                    self.kernel, self._far_half, self.side, targets.side, part, piece, given
                 )
 
-        workers.map(sweep, spans(len(targets), self._tile[1], self._work, workers))
-
-    def _by_differences(self, targets: ComputedPanel) -> Iterator[tuple[Indices, Floats]]:
+    def _add_far_pairs(self, targets: ComputedPanel, output: Output) -> None:
         """The kernel between the far rows of both panels, a few of these rows at a time."""
         others = targets.origin.take(targets.index[targets.far])
-        length = max(1, int(TASK_WORK / 100 * len(self) / len(others) / self._work))
-        for start in range(0, len(self.far), length):
-            places = self.far[start : start + length]
-            squares = self.origin.take(self.index[places]).squared_distances(others)
-            yield places, np.exp(-np.minimum(self.kernel.gamma * squares, 700))
+        length = max(1, int(TASK_WORK / 50 * len(self) / len(others) / self._work))
+        for group, (start, stop) in enumerate(pairwise(self.far.searchsorted(output.edges))):
+            for first in range(start, stop, length):
+                places = self.far[first : min(first + length, stop)]
+                squares = self.origin.take(self.index[places]).squared_distances(others)
+                values = np.exp(-np.minimum(self.kernel.gamma * squares, 700))
+                if len(output.coefficients):
+                    output.sums[group][:, targets.far] += output.coefficients[:, places] @ values
+                if len(output.slots):
+                    output.store[np.ix_(output.slots[places], targets.far)] = values
 
 
-def spans(count: int, width: int, work_each: float, workers: Workers) -> list[tuple[int, int, int]]:
+def spans(count: int, width: int, work_each: float, workers: Workers) -> list[tuple[int, int]]:
     """Share out `count` targets in whole tiles, so that threads do not change the arithmetic."""
     work, n_tiles = count * work_each, -(-count // width)
     n_parts = max(min(workers.count, int(work / THREAD_WORK)), 1)
     n_parts *= 1 + int(work / n_parts / TASK_WORK)
     length = max(1, -(-n_tiles // n_parts)) * width
-    return [(start, min(start + length, count), width) for start in range(0, count, length)]
+    return [(start, min(start + length, count)) for start in range(0, count, length)]
 
 
 class ComputedGram(Gram):
     def __init__(self, embedding: Embedding, rows: Rows) -> None:
         self.embedding, self.rows = embedding, rows
-        is_dense = embedding.centre is not None
-        self.row_entries = rows.n_columns if is_dense else 1 + rows.n_entries // len(rows)
+        self.row_entries = embedding.row_entries(rows)
         self.is_cheap = self.row_entries < CACHE_FROM
         self._halves = embedding.half_norms(rows)
 
     def panel(self, index: Indices, precision: Precision) -> Panel:
+        is_copied = not self.embedding.is_sparse and self.row_entries > NARROW
+        size = len(self.rows) * self.row_entries
+        is_worthwhile = not is_copied or (len(index) < len(self.rows) and size <= SHARED_ENTRIES)
+        if precision is np.float32 and is_worthwhile:
+            return self._shared.take(index)
         return ComputedPanel.of(self.embedding, self.rows, index, precision)
+
+    @cached_property
+    def _shared(self) -> ComputedPanel:
+        return ComputedPanel.of(self.embedding, self.rows, np.arange(len(self.rows)), np.float32)
 
     def first_copies(self) -> Indices:
         return self._first_copies

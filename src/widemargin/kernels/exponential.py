@@ -1,41 +1,42 @@
-"""2ˣ as a polynomial and a shift of the exponent's bits. Unlike Numba's exp, it vectorises."""
+"""2ˣ in all lanes at once, as a polynomial and a shift of the exponent's bits."""
 
 import math
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
 # By bit width: the Taylor degree that reaches full precision on [-½, ½], the mantissa's bits, and
 # the limit on |x|. Zero below it keeps later products clear of slow subnormal numbers.
 _FORMATS = {32: (6, 23, 60.0), 64: (12, 52, 400.0)}
+_AS_WRITTEN = {"flags": ["contract"]}  # fusing is allowed, but no reordering
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def exp2(_context: Any, argument: Any) -> Any:
-    """2ˣ in the argument's own precision. NaN gives 0."""
-    width = argument.bitwidth
+def exp2(_context: Any, lanes: Any) -> Any:
+    """2ˣ in the lanes' own precision. NaN gives 0."""
+    width = lanes.dtype.bitwidth
     degree, mantissa_bits, limit = _FORMATS[width]
 
     def generate(_context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
         (x,) = arguments
-        real, integer = x.type, ir.IntType(width)
+        real, integer = x.type, ir.VectorType(ir.IntType(width), x.type.count)
         is_visible = build.fcmp_ordered(">", x, real(-limit))
-        x = build.select(is_visible, x, real(-limit))
         x = build.select(build.fcmp_ordered("<", x, real(limit)), x, real(limit))
-        whole = build.call(build.module.declare_intrinsic("llvm.rint", [real]), [x])
-        part, power = build.fsub(x, whole), real(_taylor(degree))
+        # Adding so large a number rounds x to a whole one, which it leaves in the lowest bits.
+        rounder = real(1.5 * 2**mantissa_bits)
+        rounded = build.fadd(x, rounder, **_AS_WRITTEN)
+        part = build.fsub(x, build.fsub(rounded, rounder, **_AS_WRITTEN), **_AS_WRITTEN)
+        power = real(_taylor(degree))
         for order in reversed(range(degree)):
-            product = build.fmul(power, part, flags=["contract"])
-            power = build.fadd(product, real(_taylor(order)), flags=["contract"])
-        exponent = build.sext(build.fptosi(whole, ir.IntType(32)), integer)
-        shift = build.shl(exponent, integer(mantissa_bits))
+            product = build.fmul(power, part, **_AS_WRITTEN)
+            power = build.fadd(product, real(_taylor(order)), **_AS_WRITTEN)
+        shift = build.shl(build.bitcast(rounded, integer), integer(mantissa_bits))
         result = build.bitcast(build.add(build.bitcast(power, integer), shift), real)
-        return build.select(is_visible, result, real(0))
+        return build.select(is_visible, result, real(0.0))
 
-    return argument(argument), generate
+    return lanes(lanes), generate
 
 
 def _taylor(order: int) -> float:
-    return float(np.log(2) ** order / math.factorial(order))
+    return math.log(2) ** order / math.factorial(order)

@@ -1,11 +1,10 @@
 """The kernel functions, as maps from inner products of scaled rows."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from widemargin.kernels.exponential import exp2
-from widemargin.runtime.arrays import Array
-from widemargin.runtime.jit import jit_vectorised
+from widemargin.runtime.jit import jit_inner
 
 NAMES = ("linear", "poly", "rbf", "sigmoid")
 LINEAR, POLY, RBF, SIGMOID = range(len(NAMES))
@@ -34,26 +33,19 @@ class Kernel(NamedTuple):
         return math.sqrt(factors.get(self.kind, self.gamma))
 
 
-@jit_vectorised
-def apply_kernel(kernel: Kernel, tile: Array, row_halves: Array, column_halves: Array) -> None:
-    """Turn inner products into kernel values, in place. The halves are each ‖row‖²/2."""
-    real = tile.dtype.type
-    values, coef0, one = tile.reshape(tile.size), real(kernel.coef0), real(1)
+@jit_inner
+def kernel_values(kernel: Kernel, products: Any, half: Any, halves: Any) -> Any:
+    """The kernel between one row and lanes of others. The halves are each ‖row‖²/2."""
     if kernel.kind == RBF:
-        for i in range(tile.shape[0]):
-            half = row_halves[i]
-            for j in range(tile.shape[1]):
-                tile[i, j] = exp2(tile[i, j] - half - column_halves[j])
-    elif kernel.kind == SIGMOID:
-        for k in range(len(values)):
-            values[k] = one - real(2) / (one + exp2((values[k] + coef0) * real(2 * LOG2_E)))
-    elif kernel.kind == POLY:
-        degree = kernel.degree
-        # Powers below 8 are three squarings with no loop, so they vectorise.
-        for k in range(len(values) if degree < 8 else 0):
-            base = values[k] + coef0
-            square = base * base
-            low = (base if degree & 1 else one) * (square if degree & 2 else one)
-            values[k] = low * (square * square if degree & 4 else one)
-        for k in range(0 if degree < 8 else len(values)):
-            values[k] = (values[k] + coef0) ** degree
+        return exp2(products - half - halves)
+    if kernel.kind == SIGMOID:
+        return 1 - 2 / (1 + exp2((products + kernel.coef0) * (2 * LOG2_E)))
+    if kernel.kind == LINEAR:
+        return products
+    square, degree = products + kernel.coef0, kernel.degree
+    power = square if degree & 1 else square * 0 + 1
+    while degree > 1:
+        square, degree = square * square, degree >> 1
+        if degree & 1:
+            power = power * square
+    return power

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from widemargin.kernels.on_demand import KernelRows
+from widemargin.kernels.tiles import Output
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.threads import Workers
@@ -17,6 +17,7 @@ Precision: TypeAlias = type[np.float32] | type[np.float64]
 
 PANEL_ENTRIES = 1 << 22  # in a panel made only for one product
 SERIAL = Workers()
+_NO_SLOTS, _NO_FLOATS = np.empty(0, np.intp), np.empty((0, 0))
 
 
 class Panel(ABC):
@@ -40,25 +41,26 @@ class Panel(ABC):
 
     def matrix(self, targets: Panel, workers: Workers = SERIAL) -> Array:
         store = np.empty((len(self), len(targets)), self.precision)
-        self.evaluate(targets, Output(store=store, slots=np.arange(len(self))), workers)
+        self.evaluate(targets, self.output(store=store, slots=np.arange(len(self))), workers)
         return store
 
     def product(self, coefficients: Floats, targets: Panel, workers: Workers = SERIAL) -> Floats:
         """coefficients·K, for one vector of coefficients or several."""
-        table = np.atleast_2d(coefficients)
-        sums = np.zeros((len(table), len(targets)))
-        self.evaluate(targets, Output(table, sums), workers)
-        return sums if coefficients.ndim == 2 else sums[0]
+        sums = np.zeros((*coefficients.shape[:-1], len(targets)))
+        self.evaluate(targets, self.output(coefficients, sums), workers)
+        return sums
 
-
-@dataclass(frozen=True)
-class Output:
-    """What to do with K: add coefficients·K to `sums`, copy row i to store[slots[i]], or both."""
-
-    coefficients: Any = None
-    sums: Any = None
-    store: Any = None
-    slots: Any = None
+    def output(
+        self,
+        coefficients: Floats = _NO_FLOATS,
+        sums: Floats = _NO_FLOATS,
+        store: Array | None = None,
+        slots: Indices = _NO_SLOTS,
+    ) -> Output:
+        """With these rows as one group of sources."""
+        table = np.array(coefficients, self.precision, order="C", ndmin=2)
+        store = table[:0] if store is None else store
+        return Output(np.array([0, len(self)]), table, np.atleast_2d(sums)[None], store, slots)
 
 
 class Crew(Protocol):

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.gram import SERIAL, Gram, Output, Panel, Precision
+from widemargin.kernels.gram import SERIAL, Gram, Panel, Precision
+from widemargin.kernels.tiles import Output
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit_allocating
 from widemargin.runtime.threads import Workers
 
 Lookup = Callable[[Indices, Indices], Floats]
 
-BLOCK_VALUES = (
-    1 << 21
-)  # asked for at once of a function; a matrix is read in pieces that stay cached
-PICKED_VALUES = 1 << 16
+# A function is asked for many values at once; a matrix is read in pieces that stay cached.
+BLOCK_VALUES, PICKED_VALUES = 1 << 21, 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +39,9 @@ class LookupPanel(Panel):
         for start in range(0, len(self), height):
             piece = slice(start, start + height)
             values = self.lookup(self.index[piece], targets.index)
-            if output.sums is not None:
-                np.add(output.sums, output.coefficients[:, piece] @ values, out=output.sums)
-            if output.store is not None:
+            if len(output.coefficients):
+                output.sums[0] += output.coefficients[:, piece] @ values
+            if len(output.slots):
                 output.store[output.slots[piece]] = values
 
 
@@ -64,7 +63,7 @@ class LookupGram(Gram):
         return False
 
 
-@jit
+@jit_allocating
 def pick(matrix: Array, rows: Indices, columns: Indices) -> Floats:
     values = np.empty((len(rows), len(columns)))
     for i in range(len(rows)):

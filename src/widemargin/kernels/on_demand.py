@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.kernels.formulas import LINEAR, RBF, Kernel, apply_kernel
+from widemargin.data.storage import entry, row_length
+from widemargin.kernels.formulas import LINEAR, Kernel, kernel_values
+from widemargin.kernels.tiles import Side
 from widemargin.runtime.arrays import Array, Indices
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit, jit_allocating
+from widemargin.runtime.lanes import LANE_BYTES, aligned, filled, load, save
 
 STORE_VALUES = 1 << 20  # kept of a kernel computed on demand
 
@@ -16,43 +19,60 @@ class KernelRows(NamedTuple):
     slots: Indices  # each row's place in the store, or -1; and last, the number of places taken
     diagonal: Array
     kernel: Kernel
-    columns: Array  # the scaled rows, transposed
-    halves: Array
+    columns: Array  # the scaled rows, transposed, and then their halves
 
     @classmethod
-    def lazy(cls, kernel: Kernel, rows: Array, halves: Array) -> "KernelRows":
-        count = len(rows)
-        store = np.empty((min(count, STORE_VALUES // count), count), rows.dtype)
-        slots, diagonal = np.full(count + 1, -1), np.ones_like(halves)
-        slots[-1] = 0
-        if kernel.kind != RBF:
-            diagonal = 2 * halves
-            apply_kernel(kernel, diagonal[None], halves[:1], halves)
-        return cls(store, slots, diagonal, kernel, rows.T.copy(), halves)
+    def lazy(cls, kernel: Kernel, side: Side, n_columns: int) -> "KernelRows":
+        count, precision = len(side.places), side.halves.dtype
+        height = min(count, STORE_VALUES // count)
+        memory, slots = aligned(n_columns + 2 + height, precision, count), np.empty(count + 1, int)
+        lazy = cls(memory[-height:], slots, memory[0], kernel, memory[1:-height])
+        _prepare(lazy, side, memory[:1])
+        return lazy
 
     @property
     def is_whole(self) -> bool:
-        return not len(self.halves)
+        return not len(self.columns)
 
 
-@jit
+@jit_allocating
 def at_hand(K: Array) -> KernelRows:
     diagonal = np.empty(len(K), K.dtype)
     for row in range(len(K)):
         diagonal[row] = K[row, row]
-    kernel = Kernel(LINEAR, 1.0, 3, 0.0)
-    return KernelRows(K, np.arange(len(K) + 1), diagonal, kernel, K[:0], diagonal[:0])
+    return KernelRows(K, np.arange(len(K) + 1), diagonal, Kernel(LINEAR, 1.0, 3, 0.0), K[:0])
 
 
 @jit
 def fetch(K: KernelRows, row: int) -> int:
     """The row's place in the store, or -1 if it is missing and the store is full."""
+    columns, last = K.columns, len(K.columns) - 1
     if K.slots[row] < 0 and K.slots[-1] < len(K.store):
         slot = K.slots[row] = K.slots[-1]
         K.slots[-1] += 1
-        own, values = np.empty((1, len(K.columns)), K.store.dtype), K.store[slot : slot + 1]
-        for column in range(len(K.columns)):
-            own[0, column] = K.columns[column, row]
-        np.dot(own, K.columns, values)
-        apply_kernel(K.kernel, values, K.halves[row : row + 1], K.halves)
+        for first in range(0, columns.shape[1], LANE_BYTES // columns.itemsize):
+            products = filled(columns, 0)
+            for column in range(last):
+                products = products + columns[column, row] * load(columns, column, first)
+            halves = load(columns, last, first)
+            save(
+                K.store, slot, first, kernel_values(K.kernel, products, columns[last, row], halves)
+            )
     return int(K.slots[row])
+
+
+@jit
+def _prepare(K: KernelRows, side: Side, diagonal: Array) -> None:
+    columns, last, width = K.columns, len(K.columns) - 1, LANE_BYTES // K.columns.itemsize
+    for first in range(0, columns.shape[1], width):
+        for column in range(len(columns)):
+            save(columns, column, first, filled(columns, 0))
+        for place in range(first, min(first + width, len(side.places))):
+            row, K.slots[place] = side.places[place], -1
+            columns[last, place] = side.halves[row]
+            for position in range(row_length(side.rows, row)):
+                column, value = entry(side.rows, row, position)
+                columns[column, place] = value
+        halves = load(columns, last, first)
+        save(diagonal, 0, first, kernel_values(K.kernel, 2 * halves, halves, halves))
+    K.slots[-1] = 0

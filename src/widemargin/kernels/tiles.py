@@ -1,4 +1,8 @@
-"""The compiled loop behind every kernel evaluation: multiply, apply the kernel, use the tile."""
+"""The compiled loop behind every kernel evaluation: multiply, apply the kernel, use the tile.
+
+Targets are laid side by side, one to a lane. Each entry that a source stores then costs a single
+multiplication for all of them, and its zeros cost nothing.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,82 +10,153 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from widemargin.data.storage import Storage, add_row, entry, row_length
-from widemargin.kernels.formulas import Kernel, apply_kernel
+from widemargin.data.storage import Storage, entry, row_length
+from widemargin.kernels.formulas import Kernel, kernel_values
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.jit import jit_inner, jit_vectorised
+from widemargin.runtime.jit import jit, jit_inner
+from widemargin.runtime.lanes import ARE_REGISTERS_WIDE, aligned, filled, load, save
+
+DEPTH = 32  # sources in a tile, which shares the first cache with the targets
+_HALVES, _NEAR_HALVES, _SUMS = range(DEPTH, DEPTH + 3)  # further rows of the tile
 
 
 class Side(NamedTuple):
-    """Scaled rows with half their squared norms. Sources are stored transposed."""
+    """The scaled rows at `places`. Halves are ‖row‖²/2."""
 
     rows: Storage
     halves: Array
+    places: Indices
 
 
-@jit_vectorised
+class Output(NamedTuple):
+    """What to do with K, which has a row for each source. Either job may be empty.
+
+    Sources come in groups, and each adds its coefficients·K to sums[group].
+    Row i of K goes to store[slots[i]].
+    """
+
+    edges: Indices  # where each group starts, and the last one ends
+    coefficients: Array
+    sums: Floats
+    store: Array
+    slots: Indices
+
+
+class Scratch(NamedTuple):
+    tile: Array
+    strips: Array  # a row of zeros, and then the targets' values in each column that they use
+    strip_of: Array  # for each column
+    column_of: Array  # for each strip
+    # If not empty, the inner products are read from here: a row for each source from edges[0] on.
+    products: Array
+
+    @classmethod
+    def of(cls, n_columns: int, n_strips: int, precision: Any) -> "Scratch":
+        rows = aligned(DEPTH + 4 + n_strips, precision)
+        places = np.zeros(n_columns + n_strips + 1, np.uint32)
+        return cls(
+            rows[: DEPTH + 3], rows[DEPTH + 3 :], places[:n_columns], places[n_columns:], rows[:0]
+        )
+
+
+@jit
 def sweep_tiles(
     kernel: Kernel,
+    far: float,
     sources: Side,
     targets: Side,
-    span: tuple[int, int, int],
-    coefficients: Array,
-    sums: Floats,
-    store: Array,
-    slots: Indices,
+    span: tuple[int, int],
+    output: Output,
+    scratch: Scratch,
 ) -> None:
-    """For the targets in range(*span), add coefficients·K to `sums` and copy K to `store`.
+    """Do the output's jobs for the targets in the span. K is 0 where both halves exceed `far`."""
+    tile, edges, width = scratch.tile, output.edges, scratch.tile.shape[1]
+    for first in range(span[0], span[1], width):
+        count = min(width, span[1] - first)
+        n_strips = _lay_out(targets, first, count, far, scratch)
+        for group in range(len(edges) - 1):
+            for top in range(edges[group], edges[group + 1], DEPTH):
+                depth = min(DEPTH, edges[group + 1] - top)
+                for i in range(depth):
+                    row = sources.places[np.uintp(top + i)]
+                    if len(scratch.products):
+                        products = load(scratch.products, top + i - edges[0], first - span[0])
+                    else:
+                        products = _times_strips(sources.rows, row, scratch)
+                    half = sources.halves[row]
+                    halves = load(tile, _NEAR_HALVES if half > far else _HALVES, 0)
+                    save(tile, i, 0, kernel_values(kernel, products, half, halves))
+                _deliver(tile, top, depth, first, count, output, group)
+        for strip in range(1, n_strips):
+            scratch.strip_of[scratch.column_of[strip]] = 0
 
-    K has a row for each source, and row i goes to store[slots[i]]. Either job may be empty.
-    """
-    start, stop, height = span
-    n_sources, n_sums = len(sources.halves), len(coefficients)
-    buffer = np.empty((n_sources + n_sums) * min(height, stop - start), sources.halves.dtype)
-    for first in range(start, stop, height):
-        count = min(height, stop - first)
-        last, split = first + count, n_sources * count
-        tile = buffer[:split].reshape(count, n_sources)
-        inner_products(targets.rows, first, sources.rows, tile)
-        apply_kernel(kernel, tile, targets.halves[first:last], sources.halves)
-        for i in range(len(slots)):
-            row = store[slots[i], first:last]
-            for j in range(count):
-                row[j] = tile[j, i]
-        partial = buffer[split : split + n_sums * count].reshape(n_sums, count)
-        if n_sums == 1:
-            for j in range(count):
-                partial[0, j] = _row_times(tile, j, coefficients)
-        elif n_sums:
-            np.dot(coefficients, tile.T, partial)
-        for i in range(n_sums):
-            total = sums[i, first:last]
-            for j in range(count):
-                total[j] += partial[i, j]
+
+@jit
+def _lay_out(targets: Side, first: int, count: int, far: float, scratch: Scratch) -> int:
+    """Put each of these targets in its lane. Return how many strips that took."""
+    tile, strips, strip_of, column_of, products = scratch
+    zeros, n_strips = filled(tile, 0), 1
+    save(strips, 0, 0, zeros)
+    save(tile, _HALVES, 0, zeros)
+    save(tile, _NEAR_HALVES, 0, zeros)
+    for lane in range(count):
+        row = targets.places[first + lane]
+        tile[_HALVES, lane] = half = targets.halves[row]
+        tile[_NEAR_HALVES, lane] = np.inf if half > far else half
+        for position in range(0 if len(products) else row_length(targets.rows, row)):
+            column, value = entry(targets.rows, row, position)
+            if not strip_of[column]:
+                save(strips, n_strips, 0, zeros)
+                strip_of[column], column_of[n_strips] = n_strips, column
+                n_strips += 1
+            strips[strip_of[column], lane] = value
+    return n_strips
 
 
 @jit_inner
-def _row_times(tile: Array, row: int, coefficients: Array) -> float:
-    total: float = tile.dtype.type(0)
-    for i in range(tile.shape[1]):
-        total += tile[row, i] * coefficients[0, i]
-    return total
+def _times_strips(X: Storage, row: int, scratch: Scratch) -> Any:
+    """The row's inner product with each target. Two sums, if they fit, hide each other's delay."""
+    strips, strip_of, length = scratch.strips, scratch.strip_of, row_length(X, row)
+    even = odd = filled(strips, 0)
+    n_pairs = length // 2 if ARE_REGISTERS_WIDE else 0
+    for pair in range(n_pairs):
+        column, value = entry(X, row, 2 * pair)
+        even = even + value * load(strips, _strip(X, strip_of, column), 0)
+        column, value = entry(X, row, 2 * pair + 1)
+        odd = odd + value * load(strips, _strip(X, strip_of, column), 0)
+    for position in range(2 * n_pairs, length):
+        column, value = entry(X, row, position)
+        even = even + value * load(strips, _strip(X, strip_of, column), 0)
+    return even + odd
 
 
-def inner_products(targets: Storage, first: int, sources: Storage, tile: Array) -> None:
-    """Fill the tile with each target from `first` on, times each source."""
-    raise TypeError("inner_products exists only in compiled code")
+def _strip(X: Storage, strip_of: Array, column: int) -> int:
+    raise TypeError("_strip exists only in compiled code")
 
 
-@overload(inner_products, strict=False)  # type: ignore[untyped-decorator]
-def _inner_products(targets: Any, first: Any, sources: Any, tile: Any) -> Any:
-    def by_blas(targets: Any, first: Any, sources: Any, tile: Any) -> None:
-        np.dot(targets[first : first + len(tile)], sources, tile)
+@overload(_strip, strict=False)  # type: ignore[untyped-decorator]
+def _find_strip(X: Any, strip_of: Any, column: Any) -> Any:
+    if isinstance(X, types.Array):  # the first target took the columns in order
+        return lambda X, strip_of, column: column + 1
+    return lambda X, strip_of, column: strip_of[column]
 
-    def by_shared_columns(targets: Any, first: Any, sources: Any, tile: Any) -> None:
-        tile.fill(0)
-        for j in range(len(tile)):
-            for position in range(row_length(targets, first + j)):
-                column, value = entry(targets, first + j, position)
-                add_row(tile[j], value, sources, column)
 
-    return by_blas if isinstance(sources, types.Array) else by_shared_columns
+@jit_inner
+def _deliver(
+    tile: Array, top: int, depth: int, first: int, count: int, output: Output, group: int
+) -> None:
+    for i in range(depth if len(output.slots) else 0):
+        slot = output.slots[top + i]
+        if count == tile.shape[1]:
+            save(output.store, slot, first, load(tile, i, 0))
+        else:
+            for lane in range(count):
+                output.store[slot, first + lane] = tile[i, lane]
+    for k in range(len(output.coefficients)):
+        total = filled(tile, 0)
+        for i in range(depth):
+            total = total + output.coefficients[k, np.uintp(top + i)] * load(tile, i, 0)
+        save(tile, _SUMS, 0, total)
+        sums = output.sums[group, k, first:]
+        for lane in range(count):
+            sums[lane] += tile[_SUMS, lane]

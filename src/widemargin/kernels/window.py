@@ -3,12 +3,13 @@
 import numpy as np
 
 from widemargin.kernels.computed import spans
-from widemargin.kernels.gram import Output, Panel
+from widemargin.kernels.gram import Panel
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_vectorised
 from widemargin.runtime.threads import Workers
 
 CROWDED = 0.25  # of the cache's rows
+THREADED_ROWS = 100  # of a block, that repay a thread to read them
 READ_COST = 30  # of a cached value, in multiplications
 
 
@@ -57,34 +58,37 @@ class CachedWindow(Window):
 
     def block(self, places: Indices) -> Array:
         block, slots = np.empty((len(places),) * 2, self.panel.precision), self._slot_of[places]
-        missing = (slots < 0).nonzero()[0]
-        if len(missing):
-            new = self.panel.take(places[missing])
-            values = new.matrix(new, self.workers)
-        else:
-            values = block[:0]
-        _assemble(self._store, slots, places, missing, values, block)
+        cached, missing = (slots >= 0).nonzero()[0], (slots < 0).nonzero()[0]
+        values = super().block(places[missing]) if len(missing) else block[:0]
+        if not len(cached):
+            return values
+        order, store = np.concatenate([cached, missing]), self._store
+        n_parts = max(1, min(self.workers.count, len(cached) // THREADED_ROWS))
+        self.workers.map(
+            lambda part: _read(store, slots[cached], places, order, part, n_parts, block),
+            range(n_parts),
+        )
+        _complete(order, values, block)
         return block
 
     def product(self, places: Indices, coefficients: Floats) -> Floats:
         self._clock += 1
         self._last_use[places] = self._clock
-        store, slots, sums = self._store, self._slot_of[places], np.zeros((1, len(self.panel)))
+        store, slots, sums = self._store, self._slot_of[places], np.zeros(len(self.panel))
         is_cached = slots >= 0
         cached, factors = slots[is_cached], coefficients[is_cached].astype(store.dtype)
         parts = spans(len(self.panel), 1024, len(cached) * READ_COST, self.workers)
-        self.workers.map(lambda span: _add_rows(store, cached, factors, span, sums[0]), parts)
+        self.workers.map(lambda span: _add_rows(store, cached, factors, span, sums), parts)
 
-        missing, factors = places[~is_cached], coefficients[None, ~is_cached]
+        missing, factors = places[~is_cached], coefficients[~is_cached]
         count = len(slots := self._claim_slots(len(missing)))
         self._slot_of[missing[:count]] = slots
-        for part, output in (
-            (missing[:count], Output(factors[:, :count], sums, store, slots)),
-            (missing[count:], Output(factors[:, count:], sums)),
-        ):
-            if len(part):
-                self.panel.take(part).evaluate(self.panel, output, self.workers)
-        return np.asarray(sums[0])
+        for part, kept in ((slice(count), slots), (slice(count, None), slots[:0])):
+            if len(missing[part]):
+                sources = self.panel.take(missing[part])
+                output = sources.output(factors[part], sums, store, kept)
+                sources.evaluate(self.panel, output, self.workers)
+        return sums
 
     def restrict(self, kept: Indices) -> None:
         """Squeeze out the other rows and columns, which makes room for more rows."""
@@ -110,26 +114,37 @@ class CachedWindow(Window):
 
 
 @jit
-def _assemble(
-    store: Array, slots: Indices, places: Indices, missing: Indices, values: Array, block: Array
+def _read(
+    store: Array,
+    slots: Indices,
+    places: Indices,
+    order: Indices,
+    part: int,
+    step: int,
+    block: Array,
 ) -> None:
-    """Fill the block from the cache, by symmetry, and from the values among the missing rows."""
-    for i in range(len(places)):
-        if slots[i] >= 0:
-            row = store[slots[i]]
-            for j in range(len(places)):
-                block[i, j] = row[np.uintp(places[j])]
-    for i in range(len(missing)):
-        row = block[missing[i]]
-        for j in range(len(places)):
-            row[j] = block[j, missing[i]]
-        for j in range(len(missing)):
-            row[np.uintp(missing[j])] = values[i, j]
+    """For every so many of the cached rows, which lead `order`, copy what lies after them in it."""
+    for i in range(part, len(slots), step):
+        source, target = store[slots[i]], block[order[i]]
+        for j in order[i:]:
+            target[np.uintp(j)] = source[np.uintp(places[np.uintp(j)])]
+
+
+@jit
+def _complete(order: Indices, values: Array, block: Array) -> None:
+    """Fill in the rest by symmetry, and from the values among the rows that end `order`."""
+    n_cached = len(order) - len(values)
+    for i in range(len(order)):
+        row = np.uintp(order[i])
+        for j in order[: min(i, n_cached)]:
+            block[row, np.uintp(j)] = block[np.uintp(j), row]
+        for j in range(0 if i < n_cached else len(values)):
+            block[row, np.uintp(order[n_cached + j])] = values[i - n_cached, j]
 
 
 @jit_vectorised
 def _add_rows(
-    store: Array, slots: Indices, factors: Array, span: tuple[int, int, int], sums: Floats
+    store: Array, slots: Indices, factors: Array, span: tuple[int, int], sums: Floats
 ) -> None:
     total = sums[span[0] : span[1]]
     for i in range(len(slots)):

@@ -1,17 +1,18 @@
 """A fitted kernel machine: everything that prediction needs, and nothing that can change."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from widemargin.data.rows import Rows
 from widemargin.kernels.computed import FAR, ComputedPanel
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import RBF
 from widemargin.kernels.gram import Precision
+from widemargin.kernels.tiles import Output
 from widemargin.models.pairs import PairwiseSupport, class_scores, combine, pair_table
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.blas import single_threaded_blas
@@ -98,30 +99,29 @@ class KernelModel:
         return scores
 
     def _panel_scores(self, targets: ComputedPanel) -> Floats:
-        return self._combine([score(targets) for score in self._scorers(targets.precision)])
+        """Each support row is evaluated once, for all the pairs of its class."""
+        sources, output = self._sources(targets.precision)
+        sums = np.zeros((len(output.edges) - 1, len(output.coefficients), len(targets)))
+        sources.evaluate(targets, output._replace(sums=sums))
+        return self._combine(sums)
 
-    def _combine(self, sums: list[Floats]) -> Floats:
+    def _combine(self, sums: ArrayLike) -> Floats:
         return combine(sums) + self.intercepts
 
     def _embed(self, rows: Rows, index: Indices, precision: Precision) -> ComputedPanel:
         assert self.embedding is not None
         return ComputedPanel.of(self.embedding, rows, index, precision)
 
-    def _scorers(self, precision: Precision) -> list[Callable[[ComputedPanel], Floats]]:
-        """For each class, its support made ready. Each support row is evaluated only once."""
+    def _sources(self, precision: Precision) -> tuple[ComputedPanel, Output]:
         assert self.vectors is not None
         if precision not in self._prepared:
-            places = np.arange(len(self.vectors))
-            self._prepared[precision] = [
-                self._embed(self.vectors, places[part], precision).multiplier(
-                    self.support.coefficients[:, part]
-                )
-                for part in self.support.groups
-            ]
+            panel = self._embed(self.vectors, np.arange(len(self.vectors)), precision)
+            output = panel.output(self.support.coefficients)._replace(edges=self.support.edges)
+            self._prepared[precision] = panel, output
         return self._prepared[precision]
 
     @cached_property
-    def _prepared(self) -> dict[Precision, list[Callable[[ComputedPanel], Floats]]]:
+    def _prepared(self) -> dict[Precision, tuple[ComputedPanel, Output]]:
         return {}
 
     @cached_property

@@ -10,9 +10,10 @@ from functools import cache
 from itertools import combinations, pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit_allocating
 
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:
@@ -37,11 +38,14 @@ class PairwiseSupport:
         return cls(rows, np.array([len(rows)]), coefficients[..., None, :])
 
     @property
+    def edges(self) -> Indices:
+        """Rows are scored in groups: one for each class, or a single one if there is one score."""
+        ends = self.counts.cumsum()
+        return np.append(0, ends if len(ends) > 2 else ends[-1])
+
+    @property
     def groups(self) -> list[slice]:
-        """The rows that are scored together: those of each class, or all if there is one score."""
-        if len(self.counts) <= 2:
-            return [slice(None)]
-        return [slice(*ends) for ends in pairwise([0, *self.counts.cumsum().tolist()])]
+        return [slice(*ends) for ends in pairwise(self.edges.tolist())]
 
     @classmethod
     def gather(
@@ -65,11 +69,12 @@ class PairwiseSupport:
         return cls(support, np.bincount(codes[support], minlength=n_classes), coefficients)
 
 
-def combine(sums: Sequence[Floats]) -> Floats:
+def combine(sums: ArrayLike) -> Floats:
     """From each group's sums against each other class to a column for each pair."""
-    if len(sums) == 1:
-        return sums[0].T
-    table, (first, second) = np.array(sums), pair_table(len(sums))
+    table = np.asarray(sums)
+    if len(table) == 1:
+        return np.asarray(table[0].T)
+    first, second = pair_table(len(table))
     return np.asarray((table[first, second - 1] + table[second, first]).T)
 
 
@@ -94,7 +99,7 @@ def class_scores(pair_scores: Floats, n_classes: int, *, break_ties: bool) -> Fl
     return _tally(np.ascontiguousarray(pair_scores), n_classes, 1 / 3 if break_ties else 0.0)
 
 
-@jit
+@jit_allocating
 def _tally(pair_scores: Floats, n_classes: int, reach: float) -> Floats:
     totals, confidence = np.zeros((len(pair_scores), n_classes)), np.zeros(n_classes)
     for row in range(len(pair_scores)):

@@ -48,4 +48,5 @@ def _check_kernel_model(model: KernelModel, width: int, n_classes: int, n_scores
         return
     kernel, centre = model.embedding.kernel, model.embedding.centre
     require(model.planes is None and (centre is None or centre.shape == (width,)))
+    require(0 <= model.embedding.density <= 1)
     require(0 <= kernel.kind < len(NAMES) and kernel.gamma >= 0 and 0 <= kernel.degree < 2**31)

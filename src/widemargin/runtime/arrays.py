@@ -30,6 +30,12 @@ def add_multiple(target: Floats, factor: float, source: Floats) -> None:
         target[i] += factor * source[i]
 
 
+@jit_inner
+def copy(target: Floats, source: Floats) -> None:
+    for i in range(len(target)):
+        target[i] = source[i]
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def prefetch(_context: Any, array: Any, index: Any) -> Any:
     """Hint that a vector's entry will soon be read. It is harmless out of range."""

@@ -14,7 +14,10 @@ _REORDER = {"reassoc", "contract", "nsz"}
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    # Numba counts references to arrays with atomic updates, which can cost more than the work of a
+    # short loop. Only a function that makes arrays needs the count.
+    defaults = {"_nrt": False, "fastmath": False, "forceinline": False, "no_cfunc_wrapper": True}
+    options = defaults | {"nogil": True, "error_model": "numpy"} | options
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Numba found no folder that it may write its cache to
@@ -23,7 +26,12 @@ def _compile(function: Function, **options: Any) -> Function:
 
 def jit(function: Function) -> Function:
     """Compile on first use, with every operation rounded exactly as written."""
-    return _compile(function, fastmath=False)
+    return _compile(function)
+
+
+def jit_allocating(function: Function) -> Function:
+    """`jit` for a function that makes arrays, or is handed new ones by another."""
+    return _compile(function, _nrt=True)
 
 
 def jit_vectorised(function: Function) -> Function:
@@ -32,11 +40,8 @@ def jit_vectorised(function: Function) -> Function:
 
 
 def jit_inner(function: Function) -> Function:
-    """`jit_vectorised` for a step of an inner loop, which may not allocate.
-
-    It skips reference counting, whose atomic updates can cost more than the step itself.
-    """
-    return _compile(function, fastmath=_REORDER, _nrt=False, forceinline=True)
+    """`jit_vectorised` for a step of an inner loop, which is built into its callers."""
+    return _compile(function, fastmath=_REORDER, forceinline=True)
 
 
 def on_first_compile(announce: Callable[[], None]) -> AbstractContextManager[object]:

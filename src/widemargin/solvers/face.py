@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from widemargin.runtime.arrays import Floats, Indices, add_multiple, dot
+from widemargin.runtime.arrays import Floats, Indices, add_multiple, copy, dot
 from widemargin.runtime.jit import jit, jit_vectorised
 
 
@@ -24,6 +24,7 @@ class Face(NamedTuple):
     # Vectors in the coordinates of R, which turn with it: R⁻ᵀ times the indicator of each group,
     # and last R⁻ᵀ times the gradient.
     carried: Floats
+    spare: Floats  # room for three vectors
 
     @classmethod
     def empty(cls, capacity: int, n_groups: int) -> "Face":
@@ -33,6 +34,7 @@ class Face(NamedTuple):
             weights=np.zeros(capacity),
             R=np.empty((capacity, capacity)),
             carried=np.zeros((n_groups + 1, capacity)),
+            spare=np.empty((3, capacity)),
         )
 
     @classmethod
@@ -74,17 +76,18 @@ def solve(R: Floats, x: Floats) -> None:
 
 
 @jit
-def descend(face: Face, slopes: Floats, caps: Floats) -> Floats:
+def descend(face: Face, slopes: Floats, caps: Floats, moves: Floats) -> None:
     """Move to the minimum on the face, dropping each variable that meets a bound on the way.
 
-    `slopes`, `caps` and the moves returned have an entry for every variable, member or not.
+    The move is added to `moves`. All three arrays have an entry for every variable, member or not.
     """
-    gradient, moves = face.carried[-1], np.zeros(len(slopes))
+    gradient = face.carried[-1]
     for i in range(face.size[0]):
         gradient[i] = slopes[face.members[i]]
     solve_transposed(face.R, gradient[: face.size[0]])
     while face.size[0]:
-        decrease = _newton_step(face)
+        decrease = face.spare[0, : face.size[0]]
+        _newton_step(face, decrease)
         length, blocker = 1.0, -1
         for i in range(len(decrease)):
             room = face.weights[i] if decrease[i] > 0 else caps[face.members[i]] - face.weights[i]
@@ -97,22 +100,21 @@ def descend(face: Face, slopes: Floats, caps: Floats) -> Floats:
         if blocker < 0:
             break
         _remove(face, blocker)
-    return moves
 
 
 @jit
-def _newton_step(face: Face) -> Floats:
-    """What to take off each weight to reach the minimum while each group keeps its sum."""
+def _newton_step(face: Face, step: Floats) -> None:
+    """Find what to take off each weight to reach the minimum while each group keeps its sum."""
     size = face.size[0]
     gradient, sums = face.carried[-1, :size], face.carried[0, :size]
     _project_out(gradient, sums)
     if len(face.carried) == 3:
-        other_sums = face.carried[1, :size].copy()
+        other_sums = face.spare[1, :size]
+        copy(other_sums, face.carried[1])
         _project_out(other_sums, sums)
         _project_out(gradient, other_sums)
-    step = gradient.copy()
+    copy(step, gradient)
     solve(face.R, step)
-    return step
 
 
 @jit

@@ -9,7 +9,7 @@ from widemargin.models.linear_model import LinearModel
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Certificate
-from widemargin.solvers.linear.crammer_singer import solve_crammer_singer
+from widemargin.solvers.crammer_singer.solve import solve_crammer_singer
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.monitor import LinearSolution, Start

@@ -35,7 +35,7 @@ def solve_as_linear(
         )
         theta = design.weighted_sum(coefficients, settings.workers) * design.penalties
         iterate = Iterate(beta, design.times(theta, settings.workers))
-        return iterate, survey(variables, iterate, np.arange(len(beta)), ends), theta
+        return iterate, survey(variables, iterate, np.arange(len(iterate.outputs)), ends), theta
 
     start = None
     if guess is not None:

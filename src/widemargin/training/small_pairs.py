@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.kernels.computed import ComputedGram, ComputedPanel
-from widemargin.kernels.formulas import Kernel, apply_kernel
+from widemargin.kernels.formulas import Kernel
+from widemargin.kernels.tiles import Output, Scratch, Side, sweep_tiles
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit_allocating
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.dual.path import optimise_stored
 from widemargin.solvers.dual.problem import Variables
@@ -32,8 +33,8 @@ Fitted = tuple[Machine, tuple[float, float]]  # with its sigmoid
 
 class _Data(NamedTuple):
     kernel: Kernel
-    embedded: Floats
-    halves: Floats
+    side: Side
+    no_sums: Floats
     codes: Indices
     costs: Floats
     weights: Floats  # for the sigmoid
@@ -54,18 +55,22 @@ def fit_small_pairs(
         for place, (one, other) in enumerate(pairs)
         if sizes[one] and sizes[other] and sizes[one] + sizes[other] <= MOST_ROWS
     ]
-    if len(places) < LEAST_PAIRS or not (data := _prepare(space, members, costs, settings)):
+    if len(places) < LEAST_PAIRS or not (panel := _panel(space, costs, settings)):
         return {}
+    codes = np.full(len(costs), -1)
+    for code, rows in enumerate(members):
+        codes[rows] = code
+    data = _Data(panel.kernel, panel.side, np.empty((0, 0, 0)), codes, costs, space.weights)
     hands = None if seed is None else deal(data.codes, FOLDS, seed)
     order, starts = np.concatenate(members), np.cumsum([0, *sizes])
     table, largest = np.array(pairs), min(MOST_ROWS, 2 * max(sizes))
-    length = int(np.clip(BATCH_WORK / largest**2 / (data.embedded.shape[1] + 100), 1, 100))
+    length = int(np.clip(BATCH_WORK / largest**2 / (space.gram.row_entries + 100), 1, 100))
 
     def fit(batch: list[int]) -> dict[int, Fitted]:
         if settings.deadline.passed:
             return {}
         rows, spots, values, edges, facts = _solve(
-            data, order, starts, table[batch], settings.tol, hands
+            data, order, starts, table[batch], settings.tol, hands, panel.scratch()
         )
         fitted, spans = {}, zip(edges.tolist(), edges[1:].tolist(), strict=False)
         for place, (start, stop), fact in zip(batch, spans, facts.tolist(), strict=True):
@@ -83,27 +88,19 @@ def fit_small_pairs(
     return {k: v for fitted in settings.workers.map(fit, batches) for k, v in fitted.items()}
 
 
-def _prepare(
-    space: Space, members: Sequence[Indices], costs: Floats, settings: Settings
-) -> _Data | None:
-    """None for rows that need the general solver's care."""
+def _panel(space: Space, costs: Floats, settings: Settings) -> ComputedPanel | None:
+    """All the rows, or None if they need the general solver's care."""
     gram, everything = space.gram, np.arange(len(costs))
-    if not isinstance(gram, ComputedGram) or gram.embedding.centre is None:
+    if not isinstance(gram, ComputedGram):
         return None
     noise = 2.0**-53 * gram.sensitivities(everything).max() * costs.max() * MOST_ROWS
     if not noise < settings.tol / 16 or 8 * len(costs) * gram.row_entries > settings.cache_bytes:
         return None
-    panel, codes = (
-        ComputedPanel.of(gram.embedding, gram.rows, everything, np.float64),
-        everything * 0 - 1,
-    )
-    for code, rows in enumerate(members):
-        codes[rows] = code
-    data = _Data(panel.kernel, panel.embedded.matrix, panel.halves, codes, costs, space.weights)
-    return None if len(panel.far) else data
+    panel = ComputedPanel.of(gram.embedding, gram.rows, everything, np.float64)
+    return None if len(panel.far) else panel
 
 
-@jit
+@jit_allocating
 def _solve(
     data: _Data,
     order: Indices,
@@ -111,6 +108,7 @@ def _solve(
     pairs: Indices,
     tolerance: float,
     hands: Indices | None,
+    scratch: Scratch,
 ) -> tuple[Indices, Indices, Floats, Indices, Floats]:
     """The pairs' support rows, their places in the pair and their coefficients, all end to end;
     where each pair's start; and each pair's figures, of which the first is -1 if it failed.
@@ -127,7 +125,7 @@ def _solve(
         index = _merged(
             order[starts[one] : starts[one + 1]], order[starts[other] : starts[other + 1]]
         )
-        K, size = _kernel_among(data, index), len(index)
+        K, size = _kernel_among(data, index, scratch), len(index)
         variables = _variables(data, index, one)
         iterate = Iterate(np.zeros(size), np.zeros(size))
         fact[0], fact[1] = optimise_stored(K, variables, iterate, ends, tolerance), size
@@ -154,7 +152,7 @@ def _solve(
     return rows, spots, values, edges, facts
 
 
-@jit
+@jit_allocating
 def _merged(first: Indices, second: Indices) -> Indices:
     merged, taken = np.empty(len(first) + len(second), np.intp), 0
     for k in range(len(merged)):
@@ -166,21 +164,17 @@ def _merged(first: Indices, second: Indices) -> Indices:
     return merged
 
 
-@jit
-def _kernel_among(data: _Data, index: Indices) -> Array:
-    size, width = len(index), data.embedded.shape[1]
-    rows, columns, halves = np.empty((size, width)), np.empty((width, size)), np.empty(size)
-    for k in range(size):
-        halves[k] = data.halves[index[k]]
-        for column in range(width):
-            rows[k, column] = columns[column, k] = data.embedded[index[k], column]
-    K = np.empty((size, size))
-    np.dot(rows, columns, K)
-    apply_kernel(data.kernel, K, halves, halves)
+@jit_allocating
+def _kernel_among(data: _Data, index: Indices, scratch: Scratch) -> Array:
+    size, side = len(index), Side(data.side.rows, data.side.halves, index)
+    K, edges = np.empty((size, size)), np.arange(2)
+    edges[1] = size
+    output = Output(edges, K[:0], data.no_sums, K, np.arange(size))
+    sweep_tiles(data.kernel, np.inf, side, side, (0, size), output, scratch)
     return K
 
 
-@jit
+@jit_allocating
 def _variables(data: _Data, index: Indices, positive: int) -> Variables:
     size = len(index)
     variables = Variables(np.empty(size), np.zeros(size), np.zeros(size), np.zeros(size, np.int8))
@@ -191,7 +185,7 @@ def _variables(data: _Data, index: Indices, positive: int) -> Variables:
     return variables
 
 
-@jit
+@jit_allocating
 def _hold_out(
     data: _Data,
     hands: Indices,

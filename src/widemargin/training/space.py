@@ -105,7 +105,7 @@ class Space:
         assert isinstance(self.gram, ComputedGram)
         embedding = self.gram.embedding
         centred, _ = embedding.embed(self.X, machine.rows, np.float64)
-        w = Rows(centred).weighted_sum(machine.coefficients)
+        w = centred.weighted_sum(machine.coefficients)
         shift = 0.0 if embedding.centre is None else float(w @ embedding.centre)
         return w, machine.intercept - shift
 

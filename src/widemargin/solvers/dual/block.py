@@ -41,9 +41,8 @@ def _newton_step(block: Block) -> None:
     levels = np.array(
         [gradient[free[np.argmax(groups == group)]] for group in range(len(edges) - 1)]
     )
-    moves = descend(face, gradient - levels.repeat(np.diff(edges)), upper - lower)
     old = beta.copy()
-    beta += moves
+    descend(face, gradient - levels.repeat(np.diff(edges)), upper - lower, beta)
     dropped = np.setdiff1d(free, face.members[: face.size[0]], assume_unique=True)
     beta[dropped] = np.where(beta - lower < upper - beta, lower, upper)[dropped]
     np.clip(beta, lower, upper, out=beta)

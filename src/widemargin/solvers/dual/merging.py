@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit_allocating
 from widemargin.solvers.dual.problem import DualProblem, Variables
 from widemargin.solvers.dual.solution import DualSolution
 
@@ -62,7 +62,7 @@ class Merger:
         return replace(solution, beta=beta, outputs=outputs)
 
 
-@jit
+@jit_allocating
 def _fill(bounds: Floats, runs: Indices, totals: Floats, merged_bounds: Floats) -> Floats:
     """Each variable lies between 0 and its bound."""
     values, left = np.empty(len(bounds)), totals.copy()

@@ -13,7 +13,7 @@ import numpy as np
 from widemargin.kernels.gram import Gram, Precision
 from widemargin.kernels.on_demand import at_hand
 from widemargin.runtime.arrays import Array, Floats, Indices, add_multiple
-from widemargin.runtime.jit import jit, jit_inner
+from widemargin.runtime.jit import jit, jit_allocating, jit_inner
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.problem import DualProblem, Variables
 from widemargin.solvers.dual.selection import Iterate, choose_block, survey
@@ -115,7 +115,7 @@ def _seed(unit: Variables, Cs: Floats, place: int, betas: Floats) -> float:
     return float(Cs[place] / Cs[place - 1]) if binds else 1.0
 
 
-@jit
+@jit_allocating
 def _follow(
     K: Array,
     unit: Variables,
@@ -146,15 +146,16 @@ def _follow(
 # These are plain loops throughout, since each array expression takes half a second to compile.
 
 
-@jit
+@jit_allocating
 def optimise_stored(
     K: Array, variables: Variables, iterate: Iterate, ends: Floats, tolerance: float
 ) -> int:
     """Rounds of block SMO, as in the general solver. Return the iterations, or -1 if it gave up."""
     size, iterations = len(iterate.beta), 0
     everything, free, allowed = np.arange(size), np.empty(size, np.intp), PATIENCE * size
+    rows = everything[: len(K)]
     while True:
-        violation = survey(variables, iterate, everything, ends)
+        violation = survey(variables, iterate, rows, ends)
         if not violation > tolerance or allowed <= 0:
             return iterations if violation <= tolerance else -1
         n_free, target = 0, 0.9 * tolerance
@@ -163,7 +164,8 @@ def optimise_stored(
             n_free += variables.lower[k] < iterate.beta[k] < variables.upper[k]
         chosen, values, limit = everything, K, allowed
         if size > len(K) or n_free <= MAX_KEPT < size:  # else choosing would gain nothing
-            chosen = _choose(variables, iterate, everything, ends, free[:n_free], allowed)
+            kept = free[: _thinned(free[:n_free])]
+            chosen = choose_block(variables, iterate, rows, ends, kept, N_NEW, allowed)
             values, limit = _among(K, chosen), min(allowed, 20 * len(chosen))
             target = max(target, BLOCK_REDUCTION * violation)
         block = _block(values, variables, iterate, chosen)
@@ -177,22 +179,15 @@ def optimise_stored(
 
 
 @jit
-def _choose(
-    variables: Variables, iterate: Iterate, active: Indices, ends: Floats, free: Indices, seed: int
-) -> Indices:
-    """The worst violators, and an even share of the free variables, which this overwrites."""
+def _thinned(free: Indices) -> int:
+    """Move an even share of the free variables to the front, and return how many they are."""
     n_kept = min(len(free), MAX_KEPT)
     for place in range(n_kept):
         free[place] = free[place * len(free) // n_kept]
-    is_chosen = choose_block(variables, iterate, active, ends, free[:n_kept], N_NEW, seed)
-    chosen, count = np.empty(len(is_chosen), np.intp), 0
-    for k in range(len(is_chosen)):
-        chosen[count] = k
-        count += is_chosen[k]
-    return chosen[:count]
+    return n_kept
 
 
-@jit
+@jit_allocating
 def _among(K: Array, chosen: Indices) -> Array:
     values, rows = np.empty((len(chosen), len(chosen)), K.dtype), np.empty(len(chosen), np.intp)
     for i in range(len(chosen)):
@@ -203,7 +198,7 @@ def _among(K: Array, chosen: Indices) -> Array:
     return values
 
 
-@jit
+@jit_allocating
 def _block(values: Array, variables: Variables, iterate: Iterate, chosen: Indices) -> Block:
     table, edges = np.empty((4, len(chosen))), np.arange(2)
     for place in range(len(chosen)):

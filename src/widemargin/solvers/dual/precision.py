@@ -18,7 +18,7 @@ SAMPLE, SAFETY = 32, 2.5  # rows whose error is measured, and the factor on the 
 def finish_in_double(state: State, status: Status) -> Status:
     risks = _risks(state)
     if status == Status.OPTIMAL and risks.max() <= TRUSTED * state.tolerance:
-        state.survey(state.all_variables)
+        state.survey(state.all_rows)
         if state.violation <= state.tolerance:
             return status
     _recompute_doubtful(state, risks)
@@ -43,8 +43,8 @@ def _risks(state: State) -> Floats:
 
 def _recompute_doubtful(state: State, risks: Floats) -> bool:
     """Those that could hide a violation or skew the objective. Return whether there were any."""
-    state.survey(state.all_variables)
-    leeway = state.slacks(state.all_variables) / 2
+    state.survey(state.all_rows)
+    leeway = state.slacks(state.all_rows) / 2
     leeway[state.coefficients != 0] = 0
     doubtful = (risks > np.maximum(leeway, TRUSTED * state.tolerance)).nonzero()[0]
     _recompute(state, doubtful)

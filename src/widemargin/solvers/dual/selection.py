@@ -4,15 +4,18 @@ At the optimum each group has a level that no gradient is below if its variable 
 is above if it may fall. The violation is by how much the two sets overlap.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.jit import jit, jit_inner
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.jit import jit, jit_allocating, jit_inner
 from widemargin.solvers.dual.problem import Variables
 
 JITTER = 0.1  # the worst violators are often neighbours; ranking them loosely spreads the block
+# Violators are ranked by counting, in grades of 1/64 of an octave below the violation.
+GRADES, GRADE_SHIFT, BITS_OF_ONE = 1024, 17, 0x3F800000
 
 
 class Iterate(NamedTuple):
@@ -21,94 +24,143 @@ class Iterate(NamedTuple):
 
 
 @jit_inner
-def _gradient(variables: Variables, iterate: Iterate, k: int) -> float:
-    count = len(iterate.outputs)
-    return float(iterate.outputs[k if k < count else k - count] + variables.linear[k])
+def _sides(variables: Variables, iterate: Iterate, row: int, k: int) -> tuple[float, float]:
+    """Variable k's gradient if it may rise, or else ∞; and if it may fall, or else -∞."""
+    at = np.uintp(k)  # unsigned indices skip the check for negative ones
+    gradient, beta = iterate.outputs[np.uintp(row)] + variables.linear[at], iterate.beta[at]
+    rising = gradient + _BARS[np.uintp(beta >= variables.upper[at])]
+    return rising, gradient - _BARS[np.uintp(beta <= variables.lower[at])]
+
+
+_BARS = (0.0, np.inf)  # looked up, since a branch on a variable's bounds cannot be predicted
 
 
 @jit
-def survey(variables: Variables, iterate: Iterate, active: Indices, ends: Floats) -> float:
-    """Return the violation, or NaN if a gradient is not finite.
+def survey(variables: Variables, iterate: Iterate, rows: Indices, ends: Floats) -> float:
+    """Return the violation among these rows' variables, or NaN if an output is not finite.
 
     `ends` gets, for each group, the lowest gradient that may rise and the highest that may fall.
     """
     for group in range(len(ends)):
         ends[group, 0], ends[group, 1] = np.inf, -np.inf
     checksum = 0.0
-    for k in active:
-        gradient, group = _gradient(variables, iterate, k), variables.groups[k]
-        may_rise = iterate.beta[k] < variables.upper[k]
-        may_fall = iterate.beta[k] > variables.lower[k]
-        if (gradient < ends[group, 0]) & may_rise:
-            ends[group, 0] = gradient
-        if (gradient > ends[group, 1]) & may_fall:
-            ends[group, 1] = gradient
-        checksum += gradient
+    for offset in range(0, len(iterate.beta), len(iterate.outputs)):
+        for row in rows:
+            rising, falling = _sides(variables, iterate, row, offset + row)
+            own = np.uint8(variables.groups[np.uintp(offset + row)])
+            if rising < ends[own, 0]:
+                ends[own, 0] = rising
+            if falling > ends[own, 1]:
+                ends[own, 1] = falling
+            checksum += iterate.outputs[np.uintp(row)]
     violation = 0.0
     for group in range(len(ends)):
         violation = max(violation, ends[group, 1] - ends[group, 0])
-    return violation if np.isfinite(checksum) else np.nan
+    return violation if math.isfinite(checksum) else np.nan
 
 
 @jit
-def slacks(variables: Variables, iterate: Iterate, active: Indices, ends: Floats) -> Floats:
-    """For each row, how far its gradients are from violating anything: negative if they do."""
-    count = len(iterate.outputs)
-    result = np.full(count, np.inf)
-    for k in active:
-        gradient, group = _gradient(variables, iterate, k), variables.groups[k]
-        row = k if k < count else k - count
-        rising = gradient - ends[group, 1] if iterate.beta[k] < variables.upper[k] else np.inf
-        falling = ends[group, 0] - gradient if iterate.beta[k] > variables.lower[k] else np.inf
-        result[row] = min(result[row], rising, falling)
-    return result
+def find_slacks(
+    variables: Variables, iterate: Iterate, rows: Indices, ends: Floats, slacks: Floats
+) -> None:
+    """Lower each row's slack to how far it is from violating anything: negative if it does."""
+    for offset in range(0, len(iterate.beta), len(iterate.outputs)):
+        for place in range(len(rows)):
+            k = offset + rows[place]
+            rising, falling = _sides(variables, iterate, rows[place], k)
+            own = np.uint8(variables.groups[np.uintp(k)])
+            slacks[place] = min(slacks[place], rising - ends[own, 1], ends[own, 0] - falling)
 
 
-@jit
+@jit_allocating
 def choose_block(
     variables: Variables,
     iterate: Iterate,
-    active: Indices,
+    rows: Indices,
     ends: Floats,
     kept: Indices,
     n_new: int,
     seed: int,
-) -> Array:
-    """Mark `kept`, and about `n_new` of the worst violators from both ends of each group."""
-    is_chosen = np.zeros(len(iterate.beta), np.bool_)
+) -> Indices:
+    """In order, `kept` and about `n_new` of the worst violators from both ends of each group."""
+    size = len(iterate.beta)
+    tags, found = np.zeros(size, np.intp), np.empty(size + 1, np.intp)
+    counts = np.zeros(ends.size * GRADES, np.intp)
     for k in kept:
-        is_chosen[k] = True
-    quota = max(1, n_new // ends.size)
-    scores, members = np.zeros((ends.size, quota)), np.full((ends.size, quota + 1), -1)
-    extremes = members[:, quota]
-    for k in active:
-        gradient, group = _gradient(variables, iterate, k), variables.groups[k]
-        rising = (ends[group, 1] - gradient) * (iterate.beta[k] < variables.upper[k])
-        falling = (gradient - ends[group, 0]) * (iterate.beta[k] > variables.lower[k])
-        heap, score = 2 * group + (falling > rising), max(rising, falling)
-        if score > scores[heap, 0] and not is_chosen[k]:
-            if gradient == ends[group, heap % 2]:
-                extremes[heap] = k  # the very worst always go in, which guarantees progress
-            score *= 1 - JITTER * (((k + seed) * 40503) & 65535) / 65536
-            _push(scores[heap], members[heap], score, k)
-    for k in members.ravel():
-        if k >= 0:
-            is_chosen[k] = True
-    return is_chosen
+        tags[k] = _CERTAIN
+    candidates = found[: _find_violators(variables, iterate, rows, ends, tags, found)]
+    _grade(variables, iterate, ends, candidates, seed, tags, counts)
+    return candidates[: _pick(candidates, tags, counts, max(1, n_new // ends.size))]
 
 
-@jit_inner
-def _push(scores: Floats, members: Indices, score: float, member: int) -> None:
-    """Offer a member to a heap that keeps the highest scores, with the lowest of them on top."""
-    if score <= scores[0]:
-        return
-    place = 0
-    while 2 * place + 1 < len(scores):
-        child = 2 * place + 1
-        if child + 1 < len(scores):
-            child += scores[child + 1] < scores[child]
-        if scores[child] >= score:
-            break
-        scores[place], members[place] = scores[child], members[child]
-        place = child
-    scores[place], members[place] = score, member
+_CERTAIN = -1  # the tag of a variable that goes in whatever its grade
+
+
+@jit
+def _find_violators(
+    variables: Variables,
+    iterate: Iterate,
+    rows: Indices,
+    ends: Floats,
+    tags: Indices,
+    found: Indices,
+) -> int:
+    count = 0
+    for offset in range(0, len(iterate.beta), len(iterate.outputs)):
+        for row in rows:
+            k = found[np.uintp(count)] = offset + row
+            rising, falling = _sides(variables, iterate, row, k)
+            own = np.uint8(variables.groups[np.uintp(k)])
+            count += (rising < ends[own, 1]) | (falling > ends[own, 0]) | (tags[np.uintp(k)] != 0)
+    return count
+
+
+@jit
+def _grade(
+    variables: Variables,
+    iterate: Iterate,
+    ends: Floats,
+    candidates: Indices,
+    seed: int,
+    tags: Indices,
+    counts: Indices,
+) -> None:
+    """Tag each violator with its end and its grade there, 0 being the worst, and count the tags."""
+    n_rows, violation, seen = len(iterate.outputs), 0.0, 0
+    for group in range(len(ends)):
+        violation = max(violation, ends[group, 1] - ends[group, 0])
+    for k in candidates:
+        at = np.uintp(k)
+        if tags[at]:
+            continue
+        rising, falling = _sides(variables, iterate, k if k < n_rows else k - n_rows, k)
+        own = np.uint8(variables.groups[at])
+        rise, fall = ends[own, 1] - rising, falling - ends[own, 0]
+        end, score = 2 * own + (fall > rise), max(rise, fall)
+        if score == ends[own, 1] - ends[own, 0] and not seen >> end & 1:
+            tags[at], seen = _CERTAIN, seen | 1 << end  # the very worst, which guarantees progress
+            continue
+        score *= (1 - JITTER / 65536 * (((k + seed) * 40503) & 65535)) / violation
+        grade = (BITS_OF_ONE - np.float32(score).view(np.int32)) >> GRADE_SHIFT
+        tags[at] = tag = end * GRADES + min(max(grade, 0), GRADES - 1)
+        counts[np.uintp(tag)] += 1
+
+
+@jit
+def _pick(candidates: Indices, tags: Indices, counts: Indices, quota: int) -> int:
+    """Move those chosen to the front, and return how many they are."""
+    # Each count becomes the share of its grade to take, in 65,536ths. Adding shares up spreads
+    # the choice over the one grade that is only taken in part.
+    for first in range(0, len(counts), GRADES):
+        room = quota
+        for tag in range(first, first + GRADES):
+            count = counts[tag]
+            counts[tag] = 0 if room <= 0 else 65536 if count <= room else 1 + (room << 16) // count
+            room -= count
+    n_chosen = credit = 0
+    for k in candidates:
+        tag = tags[np.uintp(k)]
+        credit += 65536 if tag == _CERTAIN else counts[np.uintp(tag)]
+        candidates[np.uintp(n_chosen)] = k
+        n_chosen, credit = n_chosen + (credit >> 16), credit & 65535
+    return n_chosen

@@ -12,7 +12,7 @@ import numpy as np
 
 from widemargin.kernels.on_demand import KernelRows, fetch
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.jit import jit, jit_inner
+from widemargin.runtime.jit import jit, jit_allocating, jit_inner
 
 MAX_BLOCK = 2048  # variables, unless their kernel is already at hand
 FLAT = 1e-15  # stands in for a curvature that is not positive, relative to the largest K
@@ -37,7 +37,7 @@ class _Work(NamedTuple):
     flat: float
 
 
-@jit
+@jit_allocating
 def smo(block: Block, violation: float, target: float, max_iterations: int) -> int:
     """Improve β and the gradient until the violation is within `target`. Return the iterations."""
     K, gradient, beta, lower, upper, edges = block

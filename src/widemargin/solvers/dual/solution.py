@@ -1,11 +1,12 @@
 """What a solved dual problem gives: coefficients, levels and a certificate."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit_allocating
 from widemargin.solvers.certificate import Certificate
 from widemargin.solvers.dual.problem import Variables
 from widemargin.solvers.dual.selection import Iterate
@@ -23,7 +24,7 @@ class DualSolution:
     w: Floats | None = None  # from the linear solver, whose levels are in the data's own units
 
 
-@jit
+@jit_allocating
 def summarise(
     variables: Variables, iterate: Iterate, ends: Floats
 ) -> tuple[Floats, float, float, float]:
@@ -32,23 +33,23 @@ def summarise(
     beta, outputs = iterate
     levels, counts = np.zeros(len(ends)), np.zeros(len(ends))
     for k in range(len(beta)):
-        if lower[k] < beta[k] < upper[k]:
-            levels[groups[k]] += outputs[k % len(outputs)] + linear[k]
+        if min(beta[k] - lower[k], upper[k] - beta[k]) > 0:
+            levels[groups[k]] += outputs[k if k < len(outputs) else k - len(outputs)] + linear[k]
             counts[groups[k]] += 1
     for group in range(len(ends)):
         rising, falling = ends[group, 0], ends[group, 1]
         if counts[group]:
             levels[group] /= counts[group]
-        elif np.isfinite(rising - falling):  # any level between the two is optimal
+        elif math.isfinite(rising - falling):  # any level between the two is optimal
             levels[group] = (rising + falling) / 2
         else:
-            levels[group] = rising if np.isfinite(rising) else falling
+            levels[group] = rising if math.isfinite(rising) else falling
     square = objective = gap = 0.0
     for k in range(len(beta)):
         output = outputs[k if k < len(outputs) else k - len(outputs)]
         square += beta[k] * output
         objective -= beta[k] * (output / 2 + linear[k])
         slope = output + linear[k] - levels[groups[k]]
-        room = beta[k] - (lower[k] if slope > 0 else upper[k])
-        gap += slope * room if np.isfinite(room) else abs(slope * beta[k])
+        room = beta[k] - (upper[k], lower[k])[int(slope > 0)]
+        gap += slope * room if math.isfinite(room) else abs(slope * beta[k])
     return levels, square, objective, gap

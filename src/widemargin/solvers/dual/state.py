@@ -8,7 +8,7 @@ from widemargin.kernels.gram import Gram, Precision
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.problem import DualProblem
-from widemargin.solvers.dual.selection import Iterate, slacks, survey
+from widemargin.solvers.dual.selection import Iterate, find_slacks, survey
 from widemargin.solvers.settings import Settings
 
 # With no limit given, a solve still ends: after this many iterations, or this many for each
@@ -25,7 +25,7 @@ OVERFLOW = (
 class State:
     def __init__(self, problem: DualProblem, gram: Gram, settings: Settings, beta: Floats) -> None:
         self.problem, self.gram, self.settings = problem, gram, settings
-        self.all_rows, self.all_variables = np.arange(len(problem.rows)), np.arange(len(beta))
+        self.all_rows = np.arange(len(problem.rows))
         self.iterate = Iterate(beta, np.zeros(len(problem.rows)))
         self.ends = np.empty((len(problem.sums), 2))
         self.sensitivities = gram.sensitivities(problem.rows)
@@ -39,9 +39,9 @@ class State:
     def coefficients(self) -> Floats:
         return self.problem.coefficients(self.iterate.beta)
 
-    def survey(self, active: Indices) -> None:
-        """Measure the violation among these variables."""
-        self.violation = survey(self.problem.variables, self.iterate, active, self.ends)
+    def survey(self, rows: Indices) -> None:
+        """Measure the violation among these rows."""
+        self.violation = survey(self.problem.variables, self.iterate, rows, self.ends)
         if math.isnan(self.violation) or not math.isfinite(self._typical_sensitivity):
             raise ValueError(OVERFLOW)
         unit = self.problem.unit
@@ -50,8 +50,10 @@ class State:
             unit = min(1.0, max(float(middles[1] - middles[0]) / 2, unit))
         self.tolerance = self.settings.tol * unit
 
-    def slacks(self, active: Indices) -> Floats:
-        return slacks(self.problem.variables, self.iterate, active, self.ends)
+    def slacks(self, rows: Indices) -> Floats:
+        slacks = np.full(len(rows), np.inf)
+        find_slacks(self.problem.variables, self.iterate, rows, self.ends, slacks)
+        return slacks
 
     def status(self, precision: Precision) -> Status | None:
         """Why to stop after the last survey, if there is a reason."""
@@ -71,7 +73,7 @@ class State:
     def catch_up(self, rows: Indices, then: Floats | float, precision: Precision) -> None:
         """Update outputs that were right when the coefficients were `then`."""
         changes, index = self.coefficients - then, self.problem.rows
-        if len(moved := changes.nonzero()[0]) and len(rows):
+        if len(moved := (changes != 0).nonzero()[0]) and len(rows):
             self.iterate.outputs[rows] += self.gram.product(
                 index[moved], changes[moved], index[rows], precision, self.settings
             )

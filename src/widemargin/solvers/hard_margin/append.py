@@ -8,10 +8,8 @@ as QR.
 
 import math
 
-import numpy as np
-
 from widemargin.data.storage import add_row, row_dot
-from widemargin.runtime.arrays import Floats, add_multiple, dot
+from widemargin.runtime.arrays import Floats, add_multiple, copy, dot
 from widemargin.runtime.jit import jit
 from widemargin.solvers.face import Face, solve, solve_transposed
 from widemargin.solvers.hard_margin.pool import Points
@@ -24,15 +22,16 @@ MAX_CORRECTIONS = 6
 
 
 @jit
-def append(face: Face, points: Points, new: int, weight: float, n_columns: int) -> bool:
+def append(face: Face, points: Points, new: int, weight: float) -> bool:
     """Make a point active, unless it lies in the span of the active ones."""
     size = face.size[0]
     if size == len(face.members):
         return False
-    lifted = np.zeros(n_columns + points.n_groups)
+    lifted, column = points.spare[0], face.spare[0, :size]
+    lifted[:] = 0
     add_row(lifted, 1.0, points.Z, new)
-    lifted[n_columns + points.groups[new]] = 1.0
-    column = _coordinates(face, points, lifted)
+    lifted[points.groups[new] - points.n_groups] = 1.0
+    _find_coordinates(face, points, lifted, column)
     height_squared = points.lifted_norms[new] - dot(column, column)
     if height_squared < SHAKY * points.lifted_norms[new] or _is_shaky(face, points):
         height_squared = _correct(face, points, lifted, column)
@@ -51,15 +50,13 @@ def append(face: Face, points: Points, new: int, weight: float, n_columns: int) 
 
 
 @jit
-def _coordinates(face: Face, points: Points, lifted: Floats) -> Floats:
+def _find_coordinates(face: Face, points: Points, lifted: Floats, result: Floats) -> None:
     """R⁻ᵀAᵀ·lifted: a vector's coordinates in an orthonormal basis of the active points."""
     first_lift = len(lifted) - points.n_groups
-    result = np.empty(face.size[0])
     for i in range(len(result)):
         member = face.members[i]
         result[i] = row_dot(points.Z, member, lifted) + lifted[first_lift + points.groups[member]]
     solve_transposed(face.R, result)
-    return result
 
 
 @jit
@@ -73,15 +70,17 @@ def _is_shaky(face: Face, points: Points) -> bool:
 @jit
 def _correct(face: Face, points: Points, lifted: Floats, column: Floats) -> float:
     """Refine a lifted point's coordinates. Return its squared distance from the span, or 0."""
-    first_lift = len(lifted) - points.n_groups
+    first_lift, residual = len(lifted) - points.n_groups, points.spare[1]
+    multiples, correction = face.spare[1, : len(column)], face.spare[2, : len(column)]
     for _ in range(MAX_CORRECTIONS):
         # Each try starts from the point itself, as an earlier one's rounding would stay in R.
-        multiples, residual = column.copy(), lifted.copy()
+        copy(multiples, column)
+        copy(residual, lifted)
         solve(face.R, multiples)
         for i in range(len(multiples)):
             add_row(residual, -multiples[i], points.Z, face.members[i])
             residual[first_lift + points.groups[face.members[i]]] -= multiples[i]
-        correction = _coordinates(face, points, residual)
+        _find_coordinates(face, points, residual, correction)
         add_multiple(column, 1.0, correction)
         whole, inside = dot(residual, residual), dot(correction, correction)
         if inside <= CORRECTED * whole:

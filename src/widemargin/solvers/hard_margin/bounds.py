@@ -11,7 +11,7 @@ import numpy as np
 from widemargin.data.storage import Storage, entry, row_length
 from widemargin.geometry.norms import DUAL_NORM, length
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit_allocating
 from widemargin.runtime.rounding import EPSILON, add_product
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
@@ -54,7 +54,7 @@ def _summing_exactly(weights: Floats, groups: Indices) -> Floats:
     return rounded
 
 
-@jit
+@jit_allocating
 def _ceiling_of_sum(X: Storage, factors: Floats, n_columns: int) -> Floats:
     """For each column, a ceiling on the absolute value of Σ factorᵢ·xᵢ."""
     totals, lost, magnitudes = np.zeros(n_columns), np.zeros(n_columns), np.zeros(n_columns)

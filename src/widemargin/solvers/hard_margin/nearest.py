@@ -28,9 +28,9 @@ def nearest_in_pool(
     face, v = _first_face(pool, is_rough=start is not None and start.is_rough)
     allowance = ROUNDS_PER_POINT * len(index)
     burst = min(allowance, 1 + BURST_ENTRIES // (pool.rows.n_entries + face.R.size))
-    outcome = UNFINISHED
+    outcome, room = UNFINISHED, np.empty((3, len(index)))
     while outcome == UNFINISHED and allowance > 0 and not deadline.passed:
-        outcome = pivot(face, pool.points, v, burst)
+        outcome = pivot(face, pool.points, v, burst, room)
         allowance -= burst
     weights = np.zeros(len(index))
     weights[face.members[: face.size[0]]] = face.weights[: face.size[0]]
@@ -45,13 +45,13 @@ def _first_face(pool: Pool, *, is_rough: bool) -> tuple[Face, Floats]:
     capacity = min(len(pool.rows), pool.rows.n_columns + n_groups, MAX_ACTIVE)
     face = Face.empty(capacity, n_groups)
     # One place stays free, in case a group has no point among the heaviest.
-    waiting = np.argsort(-pool.start)[: min(np.count_nonzero(pool.start), capacity - 1)]
+    waiting = (-pool.start).argsort()[: min(np.count_nonzero(pool.start), capacity - 1)]
     if len(waiting) >= BLOCK_FROM:
         waiting = _factor_in_one_block(pool, face, waiting)
         if is_rough:  # what is left of a guess is mostly duplicates, each slow to turn down
             waiting = waiting[:0]
     v = np.zeros(pool.rows.n_columns)
-    _complete(face, pool.points, waiting, pool.start, v)
+    _complete(face, pool.points, waiting, pool.start, np.zeros(n_groups), v)
     return face, v
 
 
@@ -68,15 +68,16 @@ def _factor_in_one_block(pool: Pool, face: Face, chosen: Indices) -> Indices:
 
 
 @jit
-def _complete(face: Face, points: Points, waiting: Indices, weights: Floats, v: Floats) -> None:
+def _complete(
+    face: Face, points: Points, waiting: Indices, weights: Floats, totals: Floats, v: Floats
+) -> None:
     """Append the waiting points, make each group's weights sum to 1, and add up v."""
     for point in waiting:
-        append(face, points, point, weights[point], len(v))
-    totals = np.zeros(points.n_groups)
+        append(face, points, point, weights[point])
     for i in range(face.size[0]):
         totals[points.groups[face.members[i]]] += face.weights[i]
     for point in range(len(weights)):
-        if totals[points.groups[point]] == 0 and append(face, points, point, 1.0, len(v)):
+        if totals[points.groups[point]] == 0 and append(face, points, point, 1.0):
             totals[points.groups[point]] = 1.0
     for i in range(face.size[0]):
         face.weights[i] /= totals[points.groups[face.members[i]]]

@@ -1,15 +1,17 @@
 """The few rows that the active-set method works on, moved to where rounding hurts least."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.data.rows import Rows
-from widemargin.data.storage import Storage, entry, row_values
+from widemargin.data.storage import Storage, entry, row_length, set_entry
 from widemargin.runtime.arrays import Floats, Indices, Signs
-from widemargin.runtime.jit import jit, jit_vectorised
+from widemargin.runtime.jit import jit, jit_inner
 from widemargin.solvers.hard_margin.problem import Candidate, Problem, normalised
 
 
@@ -20,6 +22,7 @@ class Points(NamedTuple):
     groups: Indices
     n_groups: int
     lifted_norms: Floats  # ‖aᵢ‖²
+    spare: Floats  # room for two lifted vectors
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,16 @@ class Pool:
         scale = _transform(rows.storage, problem.signs[index], centre, shares, lifted_norms)
         if math.isnan(scale):
             problem.rows.require_finite()
-        points = Points(rows.storage, groups, problem.n_groups, lifted_norms)
+        spare = np.empty((2, len(columns) + problem.n_groups))
+        points = Points(rows.storage, groups, problem.n_groups, lifted_norms, spare)
         return cls(problem, index, weights, rows, points, columns, centre, scale)
+
+    @contextmanager
+    def unsigned(self) -> Iterator[Storage]:
+        """Within the block, the points lack their factor yᵢ."""
+        _stretch_each(self.points.Z, signs := self.problem.signs[self.index])
+        yield self.points.Z
+        _stretch_each(self.points.Z, signs)
 
     def levels(self, weights: Floats, v: Floats) -> Floats:
         """The weighted mean of zᵢ·v in each group."""
@@ -59,7 +70,7 @@ class Pool:
 
     def candidate(self, weights: Floats, v: Floats | None, *, is_rough: bool = False) -> Candidate:
         """Normalised weights on the points and their v, in the data's own rows and units."""
-        members = np.flatnonzero(weights)
+        members = (weights != 0).nonzero()[0]
         support = self.index[members]
         if v is None or not (levels := self.levels(weights, v)).sum() > 0:
             return Candidate(support, weights[members], None, is_rough=is_rough)
@@ -86,30 +97,37 @@ def _transform(X: Storage, signs: Signs, centre: Floats, shares: Floats, norms: 
     rough = math.ldexp(1.0, min(1000, -math.frexp(extent)[1]))
     mean_square = 0.0
     for row in range(len(signs)):
-        norms[row] = _stretch(row_values(X, row), signs[row] * rough)
+        norms[row] = _stretch(X, row, signs[row] * rough)
         mean_square += shares[row] * norms[row]
     fine = math.ldexp(1.0, -math.frexp(math.sqrt(mean_square))[1])
     for row in range(len(signs)):
-        norms[row] = 1 + _stretch(row_values(X, row), fine)
+        norms[row] = 1 + _stretch(X, row, fine)
     return rough * fine
 
 
-@jit_vectorised
+@jit
+def _stretch_each(X: Storage, signs: Signs) -> None:
+    for row in range(len(signs)):
+        _stretch(X, row, float(signs[row]))
+
+
+@jit_inner
 def _shift(X: Storage, row: int, centre: Floats) -> float:
     """Subtract the centre from a row, and return the sum of its absolute values."""
-    values, total = row_values(X, row), 0.0
-    for position in range(len(values)):
+    total = 0.0
+    for position in range(row_length(X, row)):
         column, value = entry(X, row, position)
-        values[position] = value - centre[column]
+        set_entry(X, row, position, value - centre[column])
         total += abs(value - centre[column])
     return total
 
 
-@jit_vectorised
-def _stretch(values: Floats, factor: float) -> float:
-    """Multiply the values, and return the sum of their squares."""
+@jit_inner
+def _stretch(X: Storage, row: int, factor: float) -> float:
+    """Multiply a row, and return the sum of its squares."""
     total = 0.0
-    for i in range(len(values)):
-        values[i] *= factor
-        total += values[i] ** 2
+    for position in range(row_length(X, row)):
+        value = entry(X, row, position)[1] * factor
+        set_entry(X, row, position, value)
+        total += value * value
     return total

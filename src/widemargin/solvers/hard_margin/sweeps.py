@@ -1,6 +1,4 @@
-"""Coordinate descent on the SVM dual (Hsieh et al. 2008), for problems with a large support.
-
-    minimise ½‖w‖² - Σαᵢ, w = Σαᵢzᵢ, over α ≥ 0 with Σαᵢyᵢ = 0
+"""Coordinate descent for a large support: the hinge loss's dual, with no cap on its multipliers.
 
 It finds hundreds of support rows in the time that Wolfe's method takes to gain a few dozen. On
 wide sparse data, whose rows are nearly orthogonal, it often reaches the optimum by itself.
@@ -8,12 +6,14 @@ wide sparse data, whose rows are nearly orthogonal, it often reaches the optimum
 
 import numpy as np
 
-from widemargin.data.storage import add_row, row_dot
+from widemargin.data.storage import Storage
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.jit import jit
-from widemargin.solvers.hard_margin.pool import Points, Pool
+from widemargin.solvers.hard_margin.pool import Pool
 from widemargin.solvers.hard_margin.problem import Candidate, Problem, normalised
+from widemargin.solvers.linear.loss import Loss
+from widemargin.solvers.linear.sweep import EXCESS, INTERCEPT, WORST, Iterate, shuffle, sweep
 
 SWEEPS = 30  # in one compiled call; the first visits every point, the rest only those near 1
 NEAR = 0.2  # how far beyond the margin a point stays in the sweeps
@@ -30,61 +30,46 @@ def sweep_pool(
 ) -> Candidate:
     """Sweep for `bursts` calls, and on for as long as factoring the support would cost more."""
     pool = Pool.around(problem, index, start)
-    alphas, w, intercept = _dual_start(pool)
+    signs = problem.signs[index].astype(np.float64)
     row_entries = max(1.0, pool.rows.n_entries / len(index))
     # The intercept acts as one more column, about as large as an ordinary entry.
-    lift = min(1.0, 2 / row_entries) if problem.fit_intercept else 0.0
-    shuffle = np.random.default_rng(0).permutation
-    for done in range(1, MAX_BURSTS):
-        violation = _sweep(pool.points, shuffle(len(index)), lift, alphas, w, intercept)
-        active = np.count_nonzero(alphas)
-        if active > DIFFUSE * pool.rows.n_columns:
-            break
-        factor_in_bursts = active**2 / 3 / (BLAS_ADVANTAGE * SWEEPS * row_entries)
-        if violation < SETTLED or done >= max(bursts, factor_in_bursts) or deadline.passed:
-            break
+    iterate = _start(pool, signs, lift=min(1.0, 2 / row_entries) * problem.fit_intercept)
+    loss = Loss.of(signs, np.ones(len(index)), is_squared=False)._replace(cap=np.inf)
+    with pool.unsigned() as X:
+        for done in range(1, MAX_BURSTS):
+            shuffle(order := np.arange(len(index)), done)
+            violation = _burst(X, loss, iterate, order)
+            active = np.count_nonzero(iterate.multipliers)
+            if active > DIFFUSE * pool.rows.n_columns:
+                break
+            factor_in_bursts = active**2 / 3 / (BLAS_ADVANTAGE * SWEEPS * row_entries)
+            if violation < SETTLED or done >= max(bursts, factor_in_bursts) or deadline.passed:
+                break
+    alphas = np.abs(iterate.multipliers)
     if not np.bincount(pool.points.groups, alphas).min() > 0:
         alphas += 1
     weights = normalised(alphas, pool.points.groups)
     return pool.candidate(weights, pool.rows.weighted_sum(weights), is_rough=violation >= SETTLED)
 
 
-def _dual_start(pool: Pool) -> tuple[Floats, Floats, Floats]:
-    """The best multiple of the starting weights as α, with its w and intercept."""
-    v = pool.rows.weighted_sum(pool.start)
-    levels = pool.levels(pool.start, v)
-    level = levels.mean()
-    if not level > 0:
-        return np.zeros(len(pool.rows)), np.zeros(len(v)), np.zeros(2)
-    return pool.start / level, v / level, np.array([levels[0] / level - 1, 0.0])
+def _start(pool: Pool, signs: Floats, lift: float) -> Iterate:
+    """At the best multiple of the pool's starting weights."""
+    v, scalars = pool.rows.weighted_sum(pool.start), np.zeros(WORST + 1)
+    levels, factor = pool.levels(pool.start, v), 0.0
+    if levels.mean() > 0:
+        factor = 1 / levels.mean()
+        scalars[INTERCEPT] = levels[0] * factor - 1
+    curvatures = np.maximum(pool.points.lifted_norms - 1 + lift, SETTLED) / OVERSHOOT
+    return Iterate(v * factor, signs * pool.start * factor, curvatures, lift, scalars)
 
 
 @jit
-def _sweep(
-    points: Points, order: Indices, lift: float, alphas: Floats, w: Floats, intercept: Floats
-) -> float:
-    """Optimise each α in turn, many times. Return the worst violation of the first, full sweep.
-
-    An augmented Lagrangian holds Σαy at 0: `intercept` is b, then the penalty's part of b.
-    """
-    worst, count = abs(intercept[1]), len(order)
-    for sweep in range(SWEEPS):
-        kept = 0
-        for point in order[:count]:
-            sign = 2 * points.groups[point] - 1
-            slope = row_dot(points.Z, point, w) + sign * intercept[0] - 1
-            curvature = max(points.lifted_norms[point] - 1 + lift, SETTLED)
-            change = max(-alphas[point], -OVERSHOOT * slope / curvature)
-            if change != 0:
-                alphas[point] += change
-                add_row(w, change, points.Z, point)
-                intercept[0] += lift * sign * change
-                intercept[1] += lift * sign * change
-                if sweep == 0:
-                    worst = max(worst, abs(change) * curvature)
-            if alphas[point] > 0 or slope < NEAR:
-                order[kept] = point
-                kept += 1
-        count = kept
-        intercept[0] += intercept[1]
-    return float(worst)
+def _burst(X: Storage, loss: Loss, iterate: Iterate, order: Indices) -> float:
+    """Return the worst violation of the first, full sweep."""
+    scalars, count, worst = iterate.scalars, len(order), 0.0
+    scalars[WORST] = abs(scalars[EXCESS])
+    for done in range(SWEEPS):
+        count = sweep(X, loss, iterate, order[:count], NEAR)
+        scalars[INTERCEPT] += scalars[EXCESS]
+        worst = worst if done else scalars[WORST]
+    return worst

@@ -26,22 +26,24 @@ BATCH = 6  # points activated per round: more saves scoring, but more are droppe
 
 
 @jit
-def pivot(face: Face, points: Points, v: Floats, max_rounds: int) -> int:
-    """Improve `face` and `v` in place. Return why it stopped."""
-    slopes, no_caps = np.empty(len(points.groups)), np.full(len(points.groups), np.inf)
+def pivot(face: Face, points: Points, v: Floats, max_rounds: int, room: Floats) -> int:
+    """Improve `face` and `v` in place. Return why it stopped. `room` holds 3 values a point."""
+    slopes, moves, no_caps = room[0], room[1], room[2]
+    no_caps[:] = np.inf
     last_unevenness = np.inf
     for _ in range(max_rounds):
         if _is_noise(face, points, v):
             return TOUCHING
         unevenness = _measure(face, points, v, slopes)
         tolerance = TOLERANCE * dot(v, v)
-        if _activate(face, points, slopes, max(tolerance, 4 * unevenness), len(v)):
+        if _activate(face, points, slopes, max(tolerance, 4 * unevenness)):
             last_unevenness = np.inf
         elif tolerance < unevenness < last_unevenness / 2:
             last_unevenness = unevenness
         else:
             return OPTIMAL
-        moves = descend(face, slopes, no_caps)
+        moves[:] = 0
+        descend(face, slopes, no_caps, moves)
         for point in range(len(moves)):
             if moves[point] != 0:
                 add_row(v, moves[point], points.Z, point)
@@ -56,7 +58,8 @@ def _is_noise(face: Face, points: Points, v: Floats) -> bool:
         longest = max(longest, points.lifted_norms[face.members[i]])
     if dot(v, v) > NOISE**2 * longest * face.size[0]:
         return False
-    reach = np.zeros(len(v))
+    reach = points.spare[0]
+    reach[:] = 0
     for i in range(face.size[0]):
         for position in range(row_length(points.Z, face.members[i])):
             column, value = entry(points.Z, face.members[i], position)
@@ -72,11 +75,12 @@ def _measure(face: Face, points: Points, v: Floats, slopes: Floats) -> float:
     """Find how far each point scores above its group's level. Return the active points' spread."""
     for point in range(len(slopes)):
         slopes[point] = row_dot(points.Z, point, v)
-    levels = np.zeros(points.n_groups)
+    levels = points.spare[0, : points.n_groups]
+    levels[:] = 0
     for i in range(face.size[0]):
         levels[points.groups[face.members[i]]] += face.weights[i] * slopes[face.members[i]]
     for point in range(len(slopes)):
-        slopes[point] -= levels[points.groups[point]]
+        slopes[point] -= levels[np.uintp(points.groups[point])]
     unevenness = 0.0
     for i in range(face.size[0]):
         unevenness = max(unevenness, abs(slopes[face.members[i]]))
@@ -84,7 +88,7 @@ def _measure(face: Face, points: Points, v: Floats, slopes: Floats) -> float:
 
 
 @jit
-def _activate(face: Face, points: Points, slopes: Floats, threshold: float, n_columns: int) -> bool:
+def _activate(face: Face, points: Points, slopes: Floats, threshold: float) -> bool:
     """Activate the points that fall shortest. Return whether there were any."""
     size, ceiling = face.size[0], np.inf
     for _ in range(BATCH):
@@ -92,7 +96,7 @@ def _activate(face: Face, points: Points, slopes: Floats, threshold: float, n_co
         for point in range(len(slopes)):
             if shortfall < -slopes[point] < ceiling:
                 worst, shortfall = point, -slopes[point]
-        if worst < 0 or not append(face, points, worst, 0.0, n_columns):
+        if worst < 0 or not append(face, points, worst, 0.0):
             break
         ceiling = shortfall  # ties wait for the next round, as most are copies of this point
     return bool(face.size[0] > size)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
-from widemargin.solvers.linear.coordinates import coordinate_descent
+from widemargin.solvers.linear.coordinates import LEAST_ENTRIES, RowSweeper, coordinate_descent
 from widemargin.solvers.linear.curvature import BLAS_ADVANTAGE, MAX_DIRECT
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
-from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, check
+from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start
 from widemargin.solvers.linear.newton import newton
 from widemargin.solvers.linear.terms import RowTerms
 from widemargin.solvers.settings import Settings
@@ -27,7 +27,7 @@ def solve_linear(
     accept: Callable[[Floats], bool] | None = None,
 ) -> LinearSolution:
     """Coordinate descent goes first where Newton's matrices are dear, and Newton finishes."""
-    monitor, entries = Monitor(settings, accept), max(design.rows.n_entries, 20_000)
+    monitor, entries = Monitor(settings, accept), max(design.rows.n_entries, LEAST_ENTRIES)
     theta, multipliers = np.zeros(design.width), np.zeros(len(design.rows))
     pull = first_pull(loss)
     if start is not None:
@@ -37,10 +37,11 @@ def solve_linear(
 
     allowance = min(HEAD_START * _newton_cost(design), MOST_SWEEPS * entries)
     if allowance >= LEAST_SWEEPS * entries:
-        theta = coordinate_descent(design, loss, monitor, multipliers, theta[-1], allowance)
+        sweeper = RowSweeper(design, loss, multipliers, theta[-1], settings.workers)
+        theta = coordinate_descent(sweeper, design, monitor, allowance)
         pull *= WARM_PULL if start is None else 1
         if monitor.is_spent:
-            check(design, loss, monitor, theta, multipliers)
+            sweeper.check(monitor)
     if not monitor.is_optimal:
         newton(
             RowTerms(design, loss, settings, multipliers), design.penalties, monitor, theta, pull

@@ -106,7 +106,9 @@ def _minimise_model(
         block[np.diag_indices(len(used))] *= 1 + 1e-12
         if face := Face.factored(block, used, np.abs(weights[used]), np.full(len(used), -1), 1):
             now = slopes + (matrix.times(model.moved) if is_root else model.moved)
-            moves = signs * descend(face, signs * now + penalties, np.full(len(weights), np.inf))
+            moves = np.zeros(len(weights))
+            descend(face, signs * now + penalties, np.full(len(weights), np.inf), moves)
+            moves *= signs
             is_dropped = ~np.isin(used, face.members[: face.size[0]])
             moves[used[is_dropped]] = -weights[used[is_dropped]]
             weights += moves

@@ -1,0 +1,119 @@
+"""A run of floats that compiled code holds in vector registers and treats as one number.
+
+The compiler vectorises a plain loop, but keeps its running sums in memory between the passes of an
+outer loop, and that is most of the work in a product of short rows. Lanes support +, -, * and /,
+with each other and with plain numbers.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from widemargin.runtime.arrays import Array
+
+LANE_BYTES, CACHE_LINE = 256, 64
+# Whether lanes take only 4 of 32 registers, rather than 8 of 16, so that two sums fit at once.
+ARE_REGISTERS_WIDE = "+avx512f" in (
+    get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+)
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        real = manager.lookup(lanes.dtype).get_value_type()
+        count = 8 * LANE_BYTES // lanes.dtype.bitwidth
+        super().__init__(manager, lanes, ir.VectorType(real, count))
+
+
+def aligned(height: int, dtype: Any, width: int = 1) -> Array:
+    """An unfilled matrix whose rows, padded to whole lanes, each start on a cache line."""
+    size = np.dtype(dtype).itemsize
+    row_bytes = -(-width * size // LANE_BYTES) * LANE_BYTES
+    memory = np.empty(height * row_bytes + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return np.ndarray((height, row_bytes // size), dtype, memory, start)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def filled(_context: Any, matrix: Any, value: Any) -> Any:
+    """Lanes of a matrix's precision that all hold this value."""
+    lanes = Lanes(matrix.dtype)
+
+    def generate(context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
+        return _as_lanes(context, build, arguments[1], value, lanes)
+
+    return lanes(matrix, value), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load(_context: Any, matrix: Any, _row: Any, _column: Any) -> Any:
+    """The entries of a row from this column on. Whole lanes of them must be readable."""
+
+    def generate(context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
+        return build.load(_address(context, build, matrix, *arguments), align=1)
+
+    return Lanes(matrix.dtype)(matrix, types.intp, types.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def save(_context: Any, matrix: Any, _row: Any, _column: Any, _lanes: Any) -> Any:
+    """The inverse of `load`."""
+
+    def generate(context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
+        build.store(arguments[3], _address(context, build, matrix, *arguments[:3]), align=1)
+        return context.get_dummy_value()
+
+    return types.void(matrix, types.intp, types.intp, Lanes(matrix.dtype)), generate
+
+
+def _address(context: Any, build: Any, kind: Any, matrix: Any, *place: Any) -> Any:
+    array = context.make_array(kind)(context, build, matrix)
+    first = cgutils.get_item_pointer(context, build, kind, array, place)
+    return build.bitcast(first, context.get_value_type(Lanes(kind.dtype)).as_pointer())
+
+
+def _as_lanes(context: Any, build: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+    if kind == lanes:
+        return value
+    vector, word = context.get_value_type(lanes), ir.IntType(32)
+    number = context.cast(build, value, kind, lanes.dtype)
+    first = build.insert_element(vector(None), number, word(0))
+    return build.shuffle_vector(first, first, ir.VectorType(word, vector.count)(None))
+
+
+class _Arithmetic(AbstractTemplate):  # type: ignore[misc]
+    def generic(self, kinds: Any, _keywords: Any) -> Any:
+        return next((kind(*kinds) for kind in kinds if isinstance(kind, Lanes)), None)
+
+
+def _define(operation: Any, instruction: str) -> None:
+    def generate(context: Any, build: Any, signature: Any, arguments: Any) -> Any:
+        operands = (
+            _as_lanes(context, build, value, kind, signature.return_type)
+            for value, kind in zip(arguments, signature.args, strict=True)
+        )
+        return getattr(build, instruction)(*operands, flags=["contract"])
+
+    infer_global(operation)(_Arithmetic)
+    for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        lower_builtin(operation, *kinds)(generate)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -1,0 +1,94 @@
+"""Each row's best shares, if they are charged pull·‖q - anchor‖²/2, which smooths its loss."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.jit import jit, jit_inner
+
+
+class Smoothed(NamedTuple):
+    """Margins are held without each row's own score, which only shifts them all alike."""
+
+    codes: Indices
+    costs: Floats
+    margins: Floats
+    anchors: Floats
+    pull: float
+
+    def take(self, index: Indices) -> "Smoothed":
+        codes, costs, margins, anchors, pull = self
+        return Smoothed(codes[index], costs[index], margins[index], anchors[index], pull)
+
+
+@jit
+def respond(rows: Smoothed, shares: Floats, pulls: Floats) -> tuple[float, float]:
+    """Set each row's best shares and pulls. Return the loss, and the shares' shortfall."""
+    loss = shortfall = 0.0
+    for i in range(len(shares)):
+        own, cost, top, given = rows.codes[i], rows.costs[i], highest(rows.margins[i]), 0.0
+        for m in range(shares.shape[1]):
+            shares[i, m] = rows.anchors[i, m] + rows.margins[i, m] / rows.pull
+        project(shares[i])
+        for m in range(shares.shape[1]):
+            shortfall += cost * shares[i, m] * (top - rows.margins[i, m])
+            pulls[i, m] = -cost * shares[i, m] * (m != own)
+            given -= pulls[i, m]  # tiny shares would be lost in 1 less the row's own
+        pulls[i, own] = given
+        loss += cost * (top - rows.margins[i, own])
+    return loss, shortfall
+
+
+@jit
+def along(rows: Smoothed, moves: Floats, length: float, shares: Floats) -> tuple[float, float]:
+    """The smoothed loss's slope and bend, this far along a move. `shares` is room for one row."""
+    slope, bend, stiffness = 0.0, 0.0, 1 / rows.pull
+    for i in range(len(moves)):
+        for m in range(len(shares)):
+            shares[m] = rows.anchors[i, m] + (rows.margins[i, m] + length * moves[i, m]) * stiffness
+        count, total, square = project(shares), 0.0, 0.0
+        for m in range(0 if count == 1 and shares[rows.codes[i]] else len(shares)):
+            lead = (moves[i, m] - moves[i, rows.codes[i]]) * (shares[m] > 0)
+            slope += rows.costs[i] * shares[m] * lead
+            total, square = total + lead, square + lead * lead
+        bend += rows.costs[i] * (square - total * total / count)
+    return slope, bend * stiffness
+
+
+@jit
+def project(point: Floats) -> int:
+    """Onto the simplex, by raising a level until what is above it sums to 1. Count what is."""
+    top = second = -np.inf
+    for m in range(len(point)):
+        top, second = max(top, point[m]), max(second, min(top, point[m]))
+    level, count, last_count = -1.0, 1, 0
+    for m in range(len(point)):
+        point[m] = max(point[m] - top, level)
+    while second - top > -1 and count != last_count:  # most rows have one class far ahead
+        total, count, last_count = 0.0, 0, count
+        for m in range(len(point)):
+            total, count = total + point[m] * (point[m] > level), count + (point[m] > level)
+        level = max(level, (total - 1) / count)
+    for m in range(len(point)):
+        point[m] = max(point[m] - level, 0.0)
+    return count
+
+
+@jit_inner
+def highest(values: Floats) -> float:
+    top = -np.inf
+    for m in range(len(values)):
+        top = max(top, values[m])
+    return top
+
+
+@jit
+def centre(moves: Floats, shares: Floats, factors: Floats) -> None:
+    """The projection's derivative: each row's moves less their mean, where it has a share."""
+    for i in range(len(moves)):
+        total, count = 0.0, 0
+        for m in range(moves.shape[1]):
+            total, count = total + moves[i, m] * (shares[i, m] > 0), count + (shares[i, m] > 0)
+        for m in range(moves.shape[1]):
+            moves[i, m] = factors[i] * (moves[i, m] - total / count) * (shares[i, m] > 0)

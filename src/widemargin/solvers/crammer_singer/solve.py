@@ -1,0 +1,40 @@
+"""Coordinate descent goes first, and Newton's method finishes if that crawls."""
+
+import numpy as np
+
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.solvers.crammer_singer.newton import newton
+from widemargin.solvers.crammer_singer.shares import Smoothed
+from widemargin.solvers.crammer_singer.sweeps import ShareSweeper
+from widemargin.solvers.linear.coordinates import coordinate_descent
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start
+from widemargin.solvers.linear.solve import LEAST_SWEEPS, MOST_SWEEPS, WARM_PULL
+from widemargin.solvers.settings import Settings
+
+ENTRIES_EACH = 15_000  # that it may visit for each unknown of Newton's equations
+LEAST_SHARE = 1e-6
+
+
+def solve_crammer_singer(
+    design: Design,
+    codes: Indices,
+    costs: Floats,
+    n_classes: int,
+    settings: Settings,
+    start: Start | None,
+) -> LinearSolution:
+    monitor, shares = Monitor(settings), np.eye(n_classes)[codes]
+    theta = np.zeros((n_classes, design.width)) if start is None else start.theta
+    if start is not None and start.multipliers.shape == shares.shape:
+        shares = start.multipliers.copy()
+    rows = Smoothed(codes, costs, np.empty(shares.shape), shares, WARM_PULL)
+    entries = design.rows.n_entries
+    allowance = LEAST_SWEEPS * entries + min(ENTRIES_EACH * theta.size, MOST_SWEEPS * entries)
+    theta = coordinate_descent(ShareSweeper(design, rows, theta), design, monitor, allowance)
+    if not monitor.is_optimal:
+        # Where C hardly binds, rows give tiny shares away, and smoothing must be as much wider.
+        given = 1 - shares[np.arange(len(codes)), codes]
+        typical = max(float(given.sum()) / max(1, int(np.count_nonzero(given))), LEAST_SHARE)
+        newton(design, rows._replace(pull=WARM_PULL / typical), monitor, theta)
+    return monitor.solution()
