@@ -84,8 +84,8 @@ class Formula:
     def _compile(self, expression: Any) -> Callable[..., Any]:
         # The code that this generates holds only SymPy's own names, none of the user's text.
         arguments = [*self._numbers.values(), *self._symbols]
-        modules = [{"fabs": np.abs, "signum": np.sign}, "numpy"]
-        function = sympy.lambdify(arguments, expression, modules, cse=True, docstring_limit=0)
+        modules = [{"fabs": np.abs, "signum": np.sign, "whole_power": _by_squaring}, "numpy"]
+        function = sympy.lambdify(arguments, expression, modules, cse=_steps, docstring_limit=0)
         return partial(function, *map(np.float64, self._numbers))
 
     def _convert(self, node: ast.expr, nesting: int) -> Any:
@@ -139,6 +139,27 @@ class Formula:
         if not isinstance(part, float):
             return part
         return self._numbers.setdefault(part, sympy.Symbol(f"c{len(self._numbers)}", real=True))
+
+
+def _steps(expression: Any) -> tuple[list[Any], Any]:
+    """Shared parts and the result, with whole powers marked: NumPy's are slow on negative bases."""
+
+    def marked(part: Any) -> Any:
+        return part.replace(
+            lambda node: node.is_Pow and node.exp.is_Integer and node.exp > 2,
+            lambda node: sympy.Function("whole_power")(*node.args),
+        )
+
+    shared, result = sympy.cse(expression, list=False)
+    steps = [(name, marked(part)) for name, part in shared]
+    return steps, list(map(marked, result)) if isinstance(result, list) else marked(result)
+
+
+def _by_squaring(base: Any, exponent: int) -> Any:
+    if exponent == 1:
+        return base
+    even = _by_squaring(base * base, exponent // 2)
+    return even * base if exponent % 2 else even
 
 
 def _parse(text: str) -> ast.expr:

@@ -16,6 +16,8 @@ WINDOW = 2 * MAX_PERIOD + 1  # the last points of a run that its verdict looks a
 RECENT = 8  # of those, the ones between which the moves must grow
 DEFAULT_TOL = 1e-8
 STEEPEST = 1e150  # a larger gradient counts as overflow, which its square soon would
+RADII = np.geomspace(1e-6, 0.1, 11)  # at which a stationary point is probed for a way down
+VALLEY_STEPS = 3
 HUGE = 1e100  # a run that fails from a value beyond this has overflowed, not left the domain
 
 
@@ -73,6 +75,8 @@ def judge_stationary(objective: Objective, points: Floats) -> Array:
     for direction in directions:
         for side in (1, -1):
             is_saddle |= _falls_away(objective, points, values, slopes, side * direction)
+    for side in (1, -1) if len(axes) > 1 else ():
+        is_saddle |= _falls_away(objective, points, values, slopes, side * axes[0], may_bend=True)
     first_moves = -gradients / slopes * np.maximum(1, lengths(points)) * 1e-3
     is_endless = _falls_for_ever(objective, points, values, first_moves)
     return np.select([is_saddle, is_endless], [SADDLE, UNBOUNDED], CONVERGED)
@@ -133,22 +137,50 @@ def _periods(points: Floats, noise: float) -> Indices:
 
 
 def _falls_away(
-    objective: Objective, points: Floats, values: Floats, slopes: Floats, directions: Floats
+    objective: Objective,
+    points: Floats,
+    values: Floats,
+    slopes: Floats,
+    directions: Floats,
+    *,
+    may_bend: bool = False,
 ) -> Array:
     """Whether f drops nearby by more than any convex function could, without first rising."""
     falls, runs = np.zeros(len(values), dtype=bool), np.arange(len(values))
-    scale, noise = np.maximum(1, lengths(points)), 64 * EPSILON * np.abs(values)
-    for radius in np.geomspace(1e-6, 0.1, 11):
-        reach = radius * scale[runs]
-        rise = (
-            objective.values(points.take(runs, 1) + reach * directions.take(runs, 1)) - values[runs]
-        )
-        doubt = 2 * slopes[runs] * reach + noise[runs]
-        falls[runs[rise < -doubt - 1e-12 * reach**2]] = True
-        runs = runs[(rise <= doubt) & ~falls[runs]]
-        if not len(runs):
+    scale, floor = np.maximum(1, lengths(points)), 64 * EPSILON * np.abs(values)
+    for radius in RADII:
+        reach = radius * scale
+        probes = points + reach * directions
+        if may_bend:
+            probes = _onto_valley_floor(objective, probes, directions, reach)
+        rise = objective.values(probes) - values
+        doubt = (2 + may_bend) * slopes * reach + floor
+        has_fallen = rise < -doubt - 1e-12 * reach**2
+        falls[runs[has_fallen]] = True
+        is_level = (rise <= doubt) & ~has_fallen
+        if not is_level.any():
             break
+        if not is_level.all():
+            runs, points, values, slopes, directions, scale, floor = (
+                part.compress(is_level, axis=-1)
+                for part in (runs, points, values, slopes, directions, scale, floor)
+            )
     return falls
+
+
+def _onto_valley_floor(
+    objective: Objective, probes: Floats, along: Floats, reach: Floats
+) -> Floats:
+    """Secant steps across a direction. A valley may curve away from every straight line."""
+    for _ in range(VALLEY_STEPS):
+        gradients = objective.gradients(probes)
+        across = gradients - along * (gradients * along).sum(axis=0)
+        slope = lengths(across)
+        nudge = across / np.maximum(slope, 1e-300) * reach / VALLEY_STEPS
+        bend = ((gradients - objective.gradients(probes - nudge)) * nudge).sum(axis=0)
+        share = np.clip(slope * reach / VALLEY_STEPS / bend, 0, 1)
+        probes = probes - np.nan_to_num(share * nudge)
+    return probes
 
 
 def _falls_for_ever(objective: Objective, points: Floats, values: Floats, moves: Floats) -> Array:
