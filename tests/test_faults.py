@@ -8,11 +8,14 @@ import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
+import flint
 import numpy as np
 import pytest
 from saved_models import THREE, X
 
 import widemargin as wm
+from widemargin.runtime.deadline import Deadline
+from widemargin.solvers.hard_margin import exact
 
 PRELUDE = """
 import os, signal, sys, threading, warnings
@@ -21,15 +24,25 @@ import widemargin as wm
 warnings.simplefilter("ignore")
 rng = np.random.default_rng(0)
 """
-LONG_JOBS = ["kernel", "regression", "tuning", "table", "linear", "descent"]
 ENDLESS = """
 X, y = rng.normal(size=(150_000, 30)), rng.integers(0, 3, 150_000)
+model, square = wm.SVC().fit(X[:3000], y[:3000]), rng.normal(size=(5000, 2500))
+tall = {n: (square[:2000, :d], y[:2000] > 0) for n, d in ((600, 5), (len(X), 600))}
+overlap = {n: wm.max_margin(*data) for n, data in tall.items()}
+def chunks(n):
+    import dask.array
+    return dask.array.random.default_rng(0).normal(size=(n**2 // 100, 5), chunks=(10**6, 5))
 jobs = {
     "kernel": lambda n: wm.SVC(C=1e3, gamma=1).fit(X[:n], y[:n]),
     "regression": lambda n: wm.SVR(C=1e3).fit(X[:n], y[:n]),
     "tuning": lambda n: wm.SVCCV(Cs=[1e3], gammas=[0.1, 1]).fit(X[:n], y[:n]),
     "table": lambda n: wm.fit_table({"a": X[:n, 0], "y": X[:n, 1]}, kernel="rbf", C=1e4),
     "linear": lambda n: [wm.LinearSVC(loss="hinge").fit(X[:n], y[:n]) for _ in range(n // 99)],
+    "joint": lambda n: wm.LinearSVC(multi_class="crammer_singer", tol=1e-12).fit(X[:n], y[:n]),
+    "predict": lambda n: [model.predict(X[:n]) for _ in range(n // 599)],
+    "hard margin": lambda n: wm.max_margin(square[: n // 30, : n // 60], y[: n // 30] > 0),
+    "proof": lambda n: overlap[n].prove(*tall[n]),
+    "chunks": lambda n: wm.LinearSVC().fit(lazy := chunks(n), lazy[:, 0] > 0),
     "descent": lambda n: [wm.descend("x^4", 0.3, step=1e-9) for _ in range(n // 99)],
 }
 for name, job in jobs.items():
@@ -40,8 +53,10 @@ for name, job in jobs.items():
         job(len(X))
     except KeyboardInterrupt:
         timer.join()
-        assert threading.active_count() <= threads, name
-        print(name)
+        assert threading.active_count() <= threads or name == "chunks", name  # Dask keeps a pool
+    else:
+        sys.exit(f"{name} ended by itself")
+print(len(jobs))
 """
 
 
@@ -54,14 +69,20 @@ def python(script, **options):
 
 def test_ctrl_c_ends_each_long_job_and_leaves_no_thread():
     done = python(ENDLESS)
-    assert done.stdout.split() == [
-        "kernel",
-        "regression",
-        "tuning",
-        "table",
-        "linear",
-        "descent",
-    ], done.stderr
+    assert done.stdout.strip() == "11", done.stderr
+
+
+def test_a_long_exact_solve_runs_apart_and_keeps_its_time_limit(monkeypatch):
+    monkeypatch.setattr(exact, "LONG_SOLVE", 0)
+    rows, y = np.random.default_rng(0).normal(size=(60, 6)), np.arange(60) % 2
+    assert wm.max_margin(rows, y).prove(rows, y)
+    with pytest.raises(ZeroDivisionError):
+        exact.Allowance(1, Deadline()).solver(2, 1)([[1, 2], [2, 4]], [1, 0])
+    solve = exact.Allowance(1, deadline := Deadline()).solver(2, 1)
+    assert solve([[2, 1], [1, 3]], [1, 0]) == [flint.fmpq(3, 5), flint.fmpq(-1, 5)]
+    deadline.abandon()
+    with pytest.raises(exact.OutOfReach):
+        solve([[2, 1], [1, 3]], [1, 0])
 
 
 def test_a_full_disk_leaves_the_old_model_and_no_litter(tmp_path):

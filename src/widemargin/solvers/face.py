@@ -13,6 +13,8 @@ from scipy.linalg import lapack
 from widemargin.runtime.arrays import Floats, Indices, add_multiple, copy, dot
 from widemargin.runtime.jit import jit, jit_vectorised
 
+DROP_WORK = 1 << 28  # entries of R that one descent may pass over
+
 
 class Face(NamedTuple):
     """Arrays with room to grow. The first `size[0]` places of each are in use."""
@@ -76,16 +78,19 @@ def solve(R: Floats, x: Floats) -> None:
 
 
 @jit
-def descend(face: Face, slopes: Floats, caps: Floats, moves: Floats) -> None:
+def descend(face: Face, slopes: Floats, caps: Floats, moves: Floats) -> bool:
     """Move to the minimum on the face, dropping each variable that meets a bound on the way.
 
     The move is added to `moves`. All three arrays have an entry for every variable, member or not.
+    Return False if it stopped on the way, to let Ctrl-C in.
     """
     gradient = face.carried[-1]
     for i in range(face.size[0]):
         gradient[i] = slopes[face.members[i]]
     solve_transposed(face.R, gradient[: face.size[0]])
-    while face.size[0]:
+    for _ in range(1 + DROP_WORK // (1 + face.size[0] ** 2)):
+        if not face.size[0]:
+            return True
         decrease = face.spare[0, : face.size[0]]
         _newton_step(face, decrease)
         length, blocker = 1.0, -1
@@ -98,8 +103,9 @@ def descend(face: Face, slopes: Floats, caps: Floats, moves: Floats) -> None:
             moves[face.members[i]] -= length * decrease[i]
             gradient[i] *= 1 - length
         if blocker < 0:
-            break
+            return True
         _remove(face, blocker)
+    return False
 
 
 @jit

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from subprocess import SubprocessError
 from typing import Any
 
 import flint
@@ -16,12 +17,16 @@ from widemargin.data.rational import ExactMatrix, rational, to_float
 from widemargin.data.scan import score_floors
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.deadline import Deadline
+from widemargin.solvers.hard_margin import integer_system
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
 
 ROWS_AT_ONCE = 256  # turned into integers together
 # Work is counted in units of about a second, so that the outcome does not depend on the clock.
 ENTRIES_PER_UNIT = 2e6
 SOLVE_STEPS_PER_UNIT = 3e11  # a solve of k equations in b-bit integers takes about k³b² steps
+LONG_SOLVE = 0.4  # units, beyond which Ctrl-C would be kept waiting
+
+Solver = Callable[[list[list[Any]], list[int]], list[Any]]
 
 
 class OutOfReach(Exception):
@@ -38,8 +43,17 @@ class Allowance:
         if self.units < 0 or self.deadline.passed:
             raise OutOfReach
 
-    def spend_on_solve(self, size: int, bits: int) -> None:
-        self.spend(size**3 * (bits + size.bit_length()) ** 2 / SOLVE_STEPS_PER_UNIT)
+    def solver(self, size: int, bits: int) -> Solver:
+        """Pay for a solve of so many equations in integers so long, and return what does it."""
+        self.spend(units := size**3 * (bits + size.bit_length()) ** 2 / SOLVE_STEPS_PER_UNIT)
+        return self._solve_apart if units > LONG_SOLVE else integer_system.solve
+
+    def _solve_apart(self, system: list[list[Any]], target: list[int]) -> list[Any]:
+        seconds = self.deadline.seconds_left
+        try:
+            return integer_system.solve_apart(system, target, seconds if seconds < 1e6 else None)
+        except SubprocessError as error:  # out of time, or of memory
+            raise OutOfReach from error
 
 
 @dataclass(frozen=True)
@@ -161,14 +175,15 @@ def descend(
     return face
 
 
-def solve_span(gram: list[list[Any]], groups: Indices) -> tuple[list[Any], list[Any]]:
+def solve_span(
+    gram: list[list[Any]], groups: Indices, solve: Solver
+) -> tuple[list[Any], list[Any]]:
     """λ and the levels in Gλ = Eᵀ·levels, Eλ = 1, where E marks the groups. λ may be negative."""
     size, n_groups = len(groups), int(groups.max()) + 1
     marks = (groups[:, None] == np.arange(n_groups)).astype(int)
     system = [products + mark for products, mark in zip(gram, (-marks).tolist(), strict=True)]
     system += [mark + [0] * n_groups for mark in marks.T.tolist()]
-    target = flint.fmpz_mat([[0]] * size + [[1]] * n_groups)
-    solution = flint.fmpz_mat(system).solve(target).entries()
+    solution = solve(system, [0] * size + [1] * n_groups)
     return solution[:size], solution[size:]
 
 
@@ -176,9 +191,9 @@ def _shortest_in_span(problem: Problem, allowance: Allowance, support: Indices) 
     rows, columns = problem.rows.take(support).compact()
     allowance.spend(len(support) * len(columns) / ENTRIES_PER_UNIT)
     Z = ExactMatrix.of(rows.dense() * problem.signs[support, None])
-    allowance.spend_on_solve(len(support), 2 * Z.bits)
+    solve = allowance.solver(len(support), 2 * Z.bits)
     gram = (Z.integers * Z.integers.transpose()).tolist()
-    weights, levels = solve_span(gram, problem.groups(support))
+    weights, levels = solve_span(gram, problem.groups(support), solve)
     level = sum(levels) / len(levels)  # ‖v‖² is the sum of the levels
     if level == 0:
         return ExactFace(support, weights, None, is_touching=True)

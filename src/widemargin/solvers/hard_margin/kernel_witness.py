@@ -24,9 +24,8 @@ def exact_witness(
         return None  # the RBF kernel separates any distinct rows
 
     def shortest(support: Indices) -> exact.ExactFace:
-        weights, levels = exact.solve_span(
-            _exact_gram(problem, support, allowance), problem.groups(support)
-        )
+        products, solve = _exact_gram(problem, support, allowance)
+        weights, levels = exact.solve_span(products, problem.groups(support), solve)
         return exact.ExactFace(support, weights, None, is_touching=not any(levels))
 
     try:
@@ -39,15 +38,15 @@ def exact_witness(
 
 def _exact_gram(
     problem: KernelProblem, support: Indices, allowance: exact.Allowance
-) -> list[list[Any]]:
-    """A positive multiple of yᵢyⱼK(xᵢ, xⱼ). A kernel that the user supplies is taken as exact."""
+) -> tuple[list[list[Any]], exact.Solver]:
+    """A positive multiple of yᵢyⱼK(xᵢ, xⱼ), and its solver. A user's kernel is taken as exact."""
     gram, index, signs = problem.gram, problem.index[support], problem.signs[support].tolist()
     if isinstance(gram, ComputedGram):
         X = ExactMatrix.of(gram.rows.take(index).compact()[0].dense())
         _, gamma, degree, coef0 = gram.embedding.kernel
         tops, _ = flint.fmpq_mat([[rational(gamma) * X.unit**2, rational(coef0)]]).numer_denom()
         slope, shift = tops.entries()
-        allowance.spend_on_solve(len(support), degree * (2 * X.bits + int(slope).bit_length()))
+        solve = allowance.solver(len(support), degree * (2 * X.bits + int(slope).bit_length()))
         values = [
             [(slope * dot + shift) ** degree for dot in row]
             for row in (X.integers * X.integers.transpose()).tolist()
@@ -55,9 +54,10 @@ def _exact_gram(
     else:
         panel = gram.panel(index, np.float64)
         K = ExactMatrix.of(panel.matrix(panel))
-        allowance.spend_on_solve(len(support), K.bits)
+        solve = allowance.solver(len(support), K.bits)
         values = K.integers.tolist()
-    return [
+    signed = [
         [one * other * value for other, value in zip(signs, row, strict=True)]
         for one, row in zip(signs, values, strict=True)
     ]
+    return signed, solve

@@ -43,10 +43,12 @@ def pivot(face: Face, points: Points, v: Floats, max_rounds: int, room: Floats) 
         else:
             return OPTIMAL
         moves[:] = 0
-        descend(face, slopes, no_caps, moves)
+        has_arrived = descend(face, slopes, no_caps, moves)
         for point in range(len(moves)):
             if moves[point] != 0:
                 add_row(v, moves[point], points.Z, point)
+        if not has_arrived:
+            break
     return UNFINISHED
 
 
