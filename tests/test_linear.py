@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from widemargin import SVC, SVR, LinearSVC, LinearSVR, l1_min_c, max_margin
+from widemargin.solvers.linear import head_start
 
 INTERCEPTS = {"free": {}, "penalised": {"intercept_scaling": 3.0}, "none": {"fit_intercept": False}}
 MODELS = {
@@ -158,6 +159,29 @@ def test_crammer_singer_on_raw_digits(intercept):
 def test_crammer_singer_with_most_rows_far_from_every_margin(intercept):
     X, values = noisy(900, 4)
     check("crammer singer", X, X.sum(axis=1) + 0.02 * values, C=30.0, **INTERCEPTS[intercept])
+
+
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+@pytest.mark.parametrize("name", MODELS)
+def test_far_more_columns_than_rows(name, intercept):
+    X, values = noisy(30, 200)
+    X[7], X[8] = X[0], X[1] + X[2]
+    check(name, (X * np.logspace(-3, 3, 200) + 5).astype("f4"), values, **INTERCEPTS[intercept])
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.05, 1.0])
+@pytest.mark.parametrize("name", ["hinge", "squared hinge", "l1"])
+def test_a_start_from_fewer_rows_ends_at_the_same_optimum(name, noise, monkeypatch):
+    monkeypatch.setattr(head_start, "TALL_ROWS", 0)
+    monkeypatch.setattr(head_start, "SAMPLE_ROWS", 0)
+    X, values = noisy(1300, 3)
+    check(name, X, X.sum(axis=1) + noise * values, C=10.0)
+
+
+def test_a_start_from_fewer_rows_counts_towards_max_iter():
+    X, values = noisy(50_000, 3)
+    with pytest.warns(ConvergenceWarning):
+        assert LinearSVC(loss="hinge", max_iter=3).fit(X, values > 0).n_iter_ == 3
 
 
 def test_wide_data_on_which_coordinate_descent_crawls():

@@ -30,7 +30,7 @@ from widemargin.training.class_weights import class_weights
 from widemargin.training.classification import Labelling
 from widemargin.training.hard_margin import fit_hard_margin
 from widemargin.training.passes import fit_hard_margin_in_passes
-from widemargin.training.soft_margin import CSVC, fit_nu_svc, largest_nu
+from widemargin.training.soft_margin import CFitter, NuFitter, largest_nu
 from widemargin.training.task import Fitter
 
 
@@ -139,7 +139,7 @@ class SVC(_SoftMarginClassifier):
     _rules: ClassVar[dict[str, Rule]] = RULES | {"C": POSITIVE_OR_INFINITE}
 
     def _fitter(self, labelling: Labelling, sample_weights: Floats) -> Fitter:
-        return fit_hard_margin if math.isinf(self.C) else CSVC(self.C)
+        return fit_hard_margin if math.isinf(self.C) else CFitter(self.C)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -165,7 +165,7 @@ class NuSVC(_SoftMarginClassifier):
             if self.nu > _largest_nu(labelling, sample_weights)[0] * (1 + 1e-12):
                 raise ValueError(f"specified nu is infeasible: {complaint}")
             warn(f"With class_weight, nu is lowered to fit: {complaint}")
-        return partial(fit_nu_svc, nu=self.nu)
+        return NuFitter(self.nu)
 
 
 def _largest_nu(labelling: Labelling, weights: Floats) -> tuple[float, str]:

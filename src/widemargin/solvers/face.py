@@ -51,6 +51,12 @@ class Face(NamedTuple):
         face.fill(members, weights, factor.T, groups)
         return face
 
+    def dropped(self, members: Indices) -> Indices:
+        """Those of these sorted variables, once all members, that no longer are."""
+        is_gone = np.ones(len(members), bool)
+        is_gone[members.searchsorted(self.members[: self.size[0]])] = False
+        return members[is_gone]
+
     def fill(self, members: Indices, weights: Floats, R: Floats, groups: Indices) -> None:
         """Start from a factor made elsewhere. All four arguments are in the members' order."""
         self.size[0] = size = len(members)

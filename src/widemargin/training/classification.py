@@ -16,7 +16,7 @@ from widemargin.training.calibration import calibrate_pair
 from widemargin.training.machine import Guess, Machine, constant_machine
 from widemargin.training.parallel import solve_each
 from widemargin.training.small_pairs import Fitted, fit_small_pairs
-from widemargin.training.soft_margin import CSVC
+from widemargin.training.soft_margin import CFitter, NuFitter
 from widemargin.training.space import Space
 from widemargin.training.task import Fitter, Task
 
@@ -75,10 +75,10 @@ def fit_pairs(
             return machine, (0.0, 0.0)
         return machine, calibrate_pair(task, fitter, machine, calibration_seed)
 
-    fitted = {}
-    if isinstance(fitter, CSVC) and not guesses and settings.max_iterations < 0:
-        costs = fitter.C * weights
-        fitted = fit_small_pairs(space, members[:-1], pairs, costs, settings, calibration_seed)
+    small = {}
+    if isinstance(fitter, CFitter | NuFitter) and not guesses and settings.max_iterations < 0:
+        small = fit_small_pairs(space, members[:-1], weights, fitter, settings, calibration_seed)
+    fitted = {place: small[pair] for place, pair in enumerate(pairs) if pair in small}
     rest = [place for place in range(len(pairs)) if place not in fitted]
     sizes = [sizes[place] for place in rest]
     found = solve_each(

@@ -18,7 +18,7 @@ from widemargin.solvers.linear.sparse_weights import solve_l1
 from widemargin.solvers.settings import Settings
 from widemargin.training.parallel import solve_each
 
-THREADED_ENTRIES = 100_000  # smaller solves spend their time holding the GIL
+THREADED_ENTRIES = 200_000  # smaller solves spend their time holding the GIL
 
 
 @dataclass(frozen=True, eq=False)

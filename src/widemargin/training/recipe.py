@@ -23,7 +23,7 @@ from widemargin.training.examples import Examples
 from widemargin.training.folds import make_folds
 from widemargin.training.hard_margin import fit_hard_margin
 from widemargin.training.linear import LinearFit, OneAgainstRest, fit_planes
-from widemargin.training.soft_margin import CSVC, fit_epsilon_svr, fit_one_machine
+from widemargin.training.soft_margin import CFitter, fit_epsilon_svr, fit_one_machine
 from widemargin.training.space import KernelChoice, Space
 
 LINEAR_TOL, LINEAR_STEPS = 1e-4, 1000
@@ -104,7 +104,7 @@ def _train_dual(
         machines, calibration = fit_pairs(
             space,
             Labelling(examples.classes, examples.targets, examples.costs(examples.weights)),
-            fit_hard_margin if math.isinf(recipe.C) else CSVC(recipe.C),
+            fit_hard_margin if math.isinf(recipe.C) else CFitter(recipe.C),
             settings,
             progress,
             calibration_seed=recipe.calibration_seed,

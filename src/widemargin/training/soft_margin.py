@@ -40,7 +40,7 @@ def fit_one_machine(
 
 
 @dataclass(frozen=True)
-class CSVC:
+class CFitter:
     """The usual soft margin's fitter. It has a type, so that its small pairs can be batched."""
 
     C: float
@@ -51,7 +51,15 @@ class CSVC:
         return _fit(task, problem, Loss.of(task.targets, costs, is_squared=False))[0]
 
 
-def fit_nu_svc(task: Task, nu: float) -> Machine:
+@dataclass(frozen=True)
+class NuFitter:
+    nu: float
+
+    def __call__(self, task: Task) -> Machine:
+        return _fit_nu_svc(task, self.nu)
+
+
+def _fit_nu_svc(task: Task, nu: float) -> Machine:
     """The solution is rescaled so that free rows score ±1, as they do with a C."""
     negative, positive = np.bincount(task.targets > 0, task.weights)
     feasible = min(nu, largest_nu(negative, positive))

@@ -6,6 +6,21 @@ from scipy import linalg
 from widemargin.runtime.arrays import Floats
 from widemargin.solvers.crammer_singer.shares import Smoothed, respond
 from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.monitor import Monitor
+
+
+def check(design: Design, rows: Smoothed, monitor: Monitor, theta: Floats) -> None:
+    """Record the objectives of θ and of the anchors."""
+    truth = np.eye(len(theta))[rows.codes]
+    primal = response(design, rows._replace(margins=1 - truth + design.times_each(theta)), theta)[2]
+    dual = dual_objective(design, truth, pulls_of(rows, truth))
+    monitor.record(theta, primal, rows.anchors, dual)
+
+
+def pulls_of(rows: Smoothed, truth: Floats) -> Floats:
+    """Those of the anchors."""
+    given = rows.costs[:, None] * rows.anchors * (1 - truth)
+    return np.asarray(truth * (given @ np.ones((truth.shape[1], 1))) - given)
 
 
 def response(design: Design, rows: Smoothed, theta: Floats) -> tuple[Floats, Floats, float, float]:

@@ -25,11 +25,11 @@ class Smoothed(NamedTuple):
 @jit
 def respond(rows: Smoothed, shares: Floats, pulls: Floats) -> tuple[float, float]:
     """Set each row's best shares and pulls. Return the loss, and the shares' shortfall."""
-    loss = shortfall = 0.0
+    loss, shortfall, stiffness = 0.0, 0.0, 1 / rows.pull
     for i in range(len(shares)):
         own, cost, top, given = rows.codes[i], rows.costs[i], highest(rows.margins[i]), 0.0
         for m in range(shares.shape[1]):
-            shares[i, m] = rows.anchors[i, m] + rows.margins[i, m] / rows.pull
+            shares[i, m] = rows.anchors[i, m] + rows.margins[i, m] * stiffness
         project(shares[i])
         for m in range(shares.shape[1]):
             shortfall += cost * shares[i, m] * (top - rows.margins[i, m])
@@ -56,7 +56,7 @@ def along(rows: Smoothed, moves: Floats, length: float, shares: Floats) -> tuple
     return slope, bend * stiffness
 
 
-@jit
+@jit_inner
 def project(point: Floats) -> int:
     """Onto the simplex, by raising a level until what is above it sums to 1. Count what is."""
     top = second = -np.inf

@@ -3,11 +3,13 @@
 import numpy as np
 
 from widemargin.runtime.arrays import Floats, Indices
+from widemargin.solvers.crammer_singer.gap import check
 from widemargin.solvers.crammer_singer.newton import newton
 from widemargin.solvers.crammer_singer.shares import Smoothed
 from widemargin.solvers.crammer_singer.sweeps import ShareSweeper
 from widemargin.solvers.linear.coordinates import coordinate_descent
 from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.head_start import from_row_space
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start
 from widemargin.solvers.linear.solve import LEAST_SWEEPS, MOST_SWEEPS, WARM_PULL
 from widemargin.solvers.settings import Settings
@@ -25,10 +27,18 @@ def solve_crammer_singer(
     start: Start | None,
 ) -> LinearSolution:
     monitor, shares = Monitor(settings), np.eye(n_classes)[codes]
+    start = start or from_row_space(
+        design, lambda small: solve_crammer_singer(small, codes, costs, n_classes, settings, None)
+    )
     theta = np.zeros((n_classes, design.width)) if start is None else start.theta
     if start is not None and start.multipliers.shape == shares.shape:
         shares = start.multipliers.copy()
     rows = Smoothed(codes, costs, np.empty(shares.shape), shares, WARM_PULL)
+    if start is not None and start.iterations:
+        monitor.iterations = start.iterations
+        check(design, rows, monitor, theta)
+        if monitor.is_finished:
+            return monitor.solution()
     entries = design.rows.n_entries
     allowance = LEAST_SWEEPS * entries + min(ENTRIES_EACH * theta.size, MOST_SWEEPS * entries)
     theta = coordinate_descent(ShareSweeper(design, rows, theta), design, monitor, allowance)

@@ -8,7 +8,7 @@ import numpy as np
 from widemargin.data.storage import Storage, add_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit
-from widemargin.solvers.crammer_singer.gap import dual_objective, response
+from widemargin.solvers.crammer_singer.gap import check, pulls_of
 from widemargin.solvers.crammer_singer.shares import Smoothed, highest, project
 from widemargin.solvers.linear.coordinates import intercept_lift
 from widemargin.solvers.linear.design import Design
@@ -21,9 +21,12 @@ class ShareSweeper:
 
     def __init__(self, design: Design, rows: Smoothed, theta: Floats) -> None:
         self.design, self.rows, self._room = design, rows, np.empty(len(theta))
-        self._truth, lift = np.eye(len(theta))[rows.codes], intercept_lift(design)
-        pulls, scalars = self._pulls(), np.zeros((WORST + 1, len(theta)))
-        scalars[EXCESS], scalars[LINEAR, 0] = lift * pulls.sum(axis=0), np.vdot(pulls, self._truth)
+        truth, lift = np.eye(len(theta))[rows.codes], intercept_lift(design)
+        pulls, scalars = pulls_of(rows, truth), np.zeros((WORST + 1, len(theta)))
+        scalars[EXCESS], scalars[LINEAR, 0] = (
+            lift * np.ones(len(pulls)) @ pulls,
+            np.vdot(pulls, truth),
+        )
         scalars[INTERCEPT] = scalars[EXCESS] + theta[:, -1] * design.is_free
         weights = np.ascontiguousarray(design.weighted_sums(pulls))
         self.iterate = Iterate(weights, rows.anchors, design.squared_norms + lift, lift, scalars)
@@ -36,14 +39,7 @@ class ShareSweeper:
         return _sweep(self.design.rows.storage, self.rows, self.iterate, chosen, reach, self._room)
 
     def check(self, monitor: Monitor) -> None:
-        design, theta, truth = self.design, self.iterate.theta, self._truth
-        rows = self.rows._replace(margins=1 - truth + design.times_each(theta))
-        dual = dual_objective(design, truth, self._pulls())
-        monitor.record(theta, response(design, rows, theta)[2], rows.anchors, dual)
-
-    def _pulls(self) -> Floats:
-        given = self.rows.costs[:, None] * self.rows.anchors * (1 - self._truth)
-        return np.asarray(self._truth * (given @ np.ones((given.shape[1], 1))) - given)
+        check(self.design, self.rows, monitor, self.iterate.theta)
 
 
 @jit

@@ -43,7 +43,7 @@ def _newton_step(block: Block) -> None:
     )
     old = beta.copy()
     descend(face, gradient - levels.repeat(np.diff(edges)), upper - lower, beta)
-    dropped = np.setdiff1d(free, face.members[: face.size[0]], assume_unique=True)
+    dropped = face.dropped(free)
     beta[dropped] = np.where(beta - lower < upper - beta, lower, upper)[dropped]
     np.clip(beta, lower, upper, out=beta)
     for start, stop in pairwise(edges):  # an ill-conditioned step lets the groups' sums drift

@@ -137,7 +137,7 @@ def _follow(
         for k in range(size):
             variables.lower[k] = Cs[place] * unit.lower[k]
             variables.upper[k] = Cs[place] * unit.upper[k]
-        if optimise_stored(K, variables, iterate, ends, tolerance) < 0:
+        if _optimise_stored(K, variables, iterate, ends, tolerance) < 0:
             return place
         levels[place] = summarise(variables, iterate, ends)[0][0]
     return len(Cs)
@@ -147,7 +147,7 @@ def _follow(
 
 
 @jit_allocating
-def optimise_stored(
+def _optimise_stored(
     K: Array, variables: Variables, iterate: Iterate, ends: Floats, tolerance: float
 ) -> int:
     """Rounds of block SMO, as in the general solver. Return the iterations, or -1 if it gave up."""

@@ -12,6 +12,8 @@ import numpy as np
 
 from widemargin.runtime.arrays import Array, Floats, Indices
 
+LEAST_LEVEL = 1e-4  # of a ν solution's free rows, down to which the tolerance follows it
+
 
 class Variables(NamedTuple):
     """Variable k belongs to row k modulo the number of rows."""
@@ -50,7 +52,7 @@ def nu_classification(rows: Indices, signs: Floats, weights: Floats, nu: float) 
     _, lower, upper, _ = c_classification(rows, signs, weights).variables
     variables = Variables(np.zeros(len(rows)), lower, upper, (signs > 0).astype(np.int8))
     half = nu * float(weights.sum()) / 2
-    return DualProblem(rows, variables, (-half, half), unit=1e-4, is_rescaled=True)
+    return DualProblem(rows, variables, (-half, half), unit=LEAST_LEVEL, is_rescaled=True)
 
 
 def nearest_points(rows: Indices, signs: Floats) -> DualProblem:

@@ -11,6 +11,7 @@ from widemargin.data.storage import Storage, add_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit_inner
 from widemargin.runtime.threads import Workers
+from widemargin.solvers.linear.row_space import RowSpace
 
 FAR_OFFSET = 100  # deviations from the origin, at which a column is worth a copy to centre it
 CENTRED_FROM = 200  # dense columns; coordinate descent then runs, and needs centred rows
@@ -62,6 +63,10 @@ class Design:
         """Without the last column."""
         return self.rows.squared_norms()
 
+    @cached_property
+    def row_space(self) -> RowSpace | None:
+        return RowSpace.of(self.rows)
+
     def plane(self, theta: Floats) -> tuple[Floats, float]:
         """w and b in the data's own units."""
         w, b = theta[:-1].copy(), float(theta[-1] * self.lift)
@@ -99,7 +104,8 @@ class Design:
 
     def weighted_sums(self, factors: Floats) -> Floats:
         """`weighted_sum` for each column of factors."""
-        return np.column_stack([self.rows.weighted_sum(factors.T), self.lift * factors.sum(axis=0)])
+        lifted = np.full(len(factors), self.lift) @ factors
+        return np.column_stack([self.rows.weighted_sum(factors.T), lifted])
 
     def take(self, index: Indices) -> "Design":
         return replace(self, rows=self.rows.take(index))

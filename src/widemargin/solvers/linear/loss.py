@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.arrays import Floats
+from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit_inner, jit_vectorised
 
 
@@ -24,6 +24,9 @@ class Loss(NamedTuple):
         """The hinge loss or, given an epsilon, the ε-insensitive one; plain or squared."""
         ridge, cap = (0.5, math.inf) if is_squared else (0.0, 1.0)
         return cls(targets, costs, epsilon is None, float(epsilon or 0), ridge, cap)
+
+    def take(self, index: Indices) -> "Loss":
+        return self._replace(targets=self.targets[index], costs=self.costs[index])
 
     def feasible(self, guess: Floats) -> Floats:
         """The multipliers nearest a guess, or zeros if it is for other rows."""

@@ -22,6 +22,7 @@ PATIENCE = 25  # checks in a row that narrow the gap by under a hundredth
 class Start:
     theta: Floats
     multipliers: Floats
+    iterations: int = 0  # that this fit spent to get there
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Choosing the method from the data's shape."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from widemargin.runtime.arrays import Floats
 from widemargin.solvers.linear.coordinates import LEAST_ENTRIES, RowSweeper, coordinate_descent
 from widemargin.solvers.linear.curvature import BLAS_ADVANTAGE, MAX_DIRECT
 from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.head_start import from_fewer_rows, from_row_space
 from widemargin.solvers.linear.loss import Loss
-from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start
+from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, check
 from widemargin.solvers.linear.newton import newton
 from widemargin.solvers.linear.terms import RowTerms
 from widemargin.solvers.settings import Settings
@@ -30,8 +32,19 @@ def solve_linear(
     monitor, entries = Monitor(settings, accept), max(design.rows.n_entries, LEAST_ENTRIES)
     theta, multipliers = np.zeros(design.width), np.zeros(len(design.rows))
     pull = first_pull(loss)
+    solve = partial(solve_linear, accept=accept)
+    start = (
+        start
+        or from_row_space(design, lambda small: solve(small, loss, settings))
+        or from_fewer_rows(solve_linear, design, loss, settings)
+    )
     if start is not None:
         theta, multipliers, pull = start.theta, start.multipliers.copy(), WARM_PULL * pull
+        monitor.iterations = start.iterations
+        if start.iterations and multipliers.any():
+            check(design, loss, monitor, theta, multipliers)
+            if monitor.is_finished:
+                return monitor.solution()
     elif design.is_free and not loss.is_one_sided:
         theta[-1] = np.average(loss.targets, weights=loss.costs)
 

@@ -16,6 +16,7 @@ from widemargin.runtime.jit import jit_inner
 from widemargin.solvers.face import Face, descend
 from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.head_start import from_fewer_rows
 from widemargin.solvers.linear.loss import Loss, respond, totals
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, balanced
 from widemargin.solvers.settings import Settings
@@ -28,7 +29,9 @@ HALVINGS = 40
 
 def solve_l1(design: Design, loss: Loss, settings: Settings, start: Start | None) -> LinearSolution:
     monitor, workers, penalties = Monitor(settings), settings.workers, design.penalties
+    start = start or from_fewer_rows(solve_l1, design, loss, settings)
     theta = np.zeros(design.width) if start is None else start.theta.copy()
+    monitor.iterations = start.iterations if start else 0
     scores, (multipliers, curvatures) = (
         design.times(theta, workers),
         np.zeros((2, len(design.rows))),
@@ -109,8 +112,8 @@ def _minimise_model(
             moves = np.zeros(len(weights))
             descend(face, signs * now + penalties, np.full(len(weights), np.inf), moves)
             moves *= signs
-            is_dropped = ~np.isin(used, face.members[: face.size[0]])
-            moves[used[is_dropped]] = -weights[used[is_dropped]]
+            dropped = face.dropped(used)
+            moves[dropped] = -weights[dropped]
             weights += moves
             model.moved[:] += rows.weighted_sum(moves[used])
 

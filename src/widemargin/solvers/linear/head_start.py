@@ -1,0 +1,74 @@
+"""Smaller problems whose solution is, or is near, that of a very tall or a very wide one.
+
+What they give is only a start: the solver proves its gap on the data itself.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from widemargin.runtime.arrays import Indices
+from widemargin.runtime.threads import Workers
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.loss import Loss
+from widemargin.solvers.linear.monitor import LinearSolution, Start
+from widemargin.solvers.settings import Settings
+
+Solver = Callable[[Design, Loss, Settings, Start | None], LinearSolution]
+
+SAMPLE_ROWS, SAMPLE_EACH, SAMPLE_RATIO = 1000, 30, 30  # at least; for each column; one row in
+TALL, TALL_ROWS = 10, 40_000  # times the sample's rows; and at least, to repay the extra steps
+ROUGH_TOL = 0.03
+REACH = 0.5  # in score, beyond the margin: the rows that the next plane may bring inside it
+NEAR_SHARE, NEAR_ROUNDS = 0.3, 3
+
+
+def from_fewer_rows(solve: Solver, design: Design, loss: Loss, settings: Settings) -> Start | None:
+    """Solve a sample, and then just the rows near its margin if they are few."""
+    count = len(design.rows)
+    size = max(SAMPLE_ROWS, SAMPLE_EACH * design.width, count // SAMPLE_RATIO)
+    if count < max(TALL * size, TALL_ROWS) or not loss.is_one_sided or settings.max_iterations == 0:
+        return None
+    quiet = replace(settings, report=None)
+    sample, sample_loss = _sample(loss, size)
+    rough = replace(quiet, tol=max(settings.tol, ROUGH_TOL))
+    found = solve(design.take(sample), sample_loss, rough, None)
+    start = Start(found.theta, np.zeros(count), found.iterations)
+    is_near = np.zeros(count, bool)
+    for _ in range(NEAR_ROUNDS):
+        margins = loss.targets * design.times(start.theta, settings.workers)
+        if not ((margins < 1) & ~is_near).any() and is_near.any():
+            break
+        is_near |= margins < max(1, margins.min()) + REACH
+        near = is_near.nonzero()[0]
+        if len(near) > NEAR_SHARE * count:
+            break
+        part = replace(start, multipliers=start.multipliers[near])
+        found = solve(design.take(near), loss.take(near), quiet, part)
+        start.multipliers[near] = found.multipliers
+        start = Start(found.theta, start.multipliers, found.iterations)
+    return start
+
+
+def _sample(loss: Loss, size: int) -> tuple[Indices, Loss]:
+    """Evenly spaced rows of each class, with costs that stand for the rest."""
+    sides = [((loss.targets * sign > 0) & (loss.costs > 0)).nonzero()[0] for sign in (1, -1)]
+    picks = [side[:: 1 + 2 * len(side) // size] for side in sides]
+    factors = [len(side) / max(1, len(pick)) for side, pick in zip(sides, picks, strict=True)]
+    part = loss.take(sample := np.concatenate(picks))
+    return sample, part._replace(costs=part.costs * np.repeat(factors, list(map(len, picks))))
+
+
+def from_row_space(design: Design, solve: Callable[[Design], LinearSolution]) -> Start | None:
+    """With a squared penalty w lies in the span of the rows, which wide data has few of."""
+    if (space := design.row_space) is None:
+        return None
+    small = Design.of(space.coordinates, bool(design.lift), None if design.is_free else design.lift)
+    found = solve(small)
+    theta = np.empty((*found.theta.shape[:-1], design.width))
+    for weights, solved in zip(*np.atleast_2d(theta, found.theta), strict=True):
+        w, b = small.plane(solved)
+        weights[:] = design.weighted_sum(space.factors(w), Workers())
+        weights[-1] = b / (design.lift or 1.0)
+    return Start(theta, found.multipliers, found.iterations)
