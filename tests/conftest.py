@@ -1,4 +1,3 @@
-import hashlib
 import os
 import re
 import signal
@@ -9,10 +8,7 @@ from hypothesis import Phase, settings
 
 ROOT = Path(__file__).parent.parent
 
-# Numba's cache misses an edit to a callee in another file, so key it on all compiled source.
-_compiled = (path.read_bytes() for path in sorted((ROOT / "src").rglob("*.py")))
-_digest = hashlib.sha256(b"".join(code for code in _compiled if b"jit" in code)).hexdigest()
-os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba_cache" / _digest[:16]))
+os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba_cache"))
 
 # A shell starts background jobs with Ctrl-C ignored, and the tests of Ctrl-C would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -2,11 +2,13 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import flint
 import numpy as np
@@ -15,6 +17,7 @@ from saved_models import THREE, X
 
 import widemargin as wm
 from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.interrupts import holding_interrupts
 from widemargin.solvers.hard_margin import exact
 
 PRELUDE = """
@@ -132,6 +135,34 @@ def test_fits_from_several_threads_agree():
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(lambda job: job(), jobs * 3))
     assert all(map(np.array_equal, together, [job() for job in jobs] * 3))
+
+
+def test_an_upgrade_does_not_run_the_old_compiled_code(tmp_path):
+    package = Path(wm.__file__).parent
+    shutil.copytree(package, tmp_path / "widemargin", ignore=shutil.ignore_patterns("__pycache__"))
+    script = """
+        from widemargin.data.rows import Rows
+        print(Rows(np.ones((1, 3))).squared_norms()[0])
+    """
+    options = {"cwd": tmp_path, "env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}}
+    assert python(script, **options).stdout == "3.0\n"
+    callee = tmp_path / "widemargin/data/storage.py"
+    callee.write_text(callee.read_text().replace("X.shape[1]", "X.shape[1] - 1"))
+    assert python(script, **options).stdout == "2.0\n"
+
+
+def test_ctrl_c_during_compilation_is_held_until_it_is_safe():
+    steps = []
+
+    def compile_for(depth):
+        signal.raise_signal(signal.SIGINT)
+        steps.append(depth)
+        holding_interrupts(compile_for)(depth + 1)
+
+    with pytest.raises(KeyboardInterrupt):
+        holding_interrupts(compile_for)(0)
+    assert steps == [0]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_it_runs_with_nowhere_to_cache():

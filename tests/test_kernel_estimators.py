@@ -1,6 +1,7 @@
 import pickle
 import signal
 import threading
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -177,13 +178,17 @@ def test_bad_input_is_named(model, data, message):
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
-def test_many_small_pairs_are_solved_as_one_at_a_time(kernel):
+@pytest.mark.parametrize("kind", [SVC, partial(NuSVC, nu=0.2)])
+def test_many_small_pairs_are_solved_as_one_at_a_time(kind, kernel):
     rng = np.random.default_rng(3)
-    y = rng.choice(11, 400, p=[0.005, *[0.995 / 10] * 10])
-    X, weights = rng.normal(size=(11, 4))[y] + rng.normal(size=(400, 4)), rng.integers(0, 3, 400)
+    y = rng.choice(15, 700, p=[0.015, *[0.985 / 14] * 14])
+    X, weights = (
+        2 * rng.normal(size=(15, 6))[y] + rng.normal(size=(700, 6)),
+        rng.integers(0, 3, 700),
+    )
     options = {"kernel": kernel, "tol": 1e-7, "probability": True, "random_state": 0}
-    batched = SVC(**options, decision_function_shape="ovo").fit(X, y, weights)
-    single = SVC(**options, decision_function_shape="ovo", max_iter=10**9).fit(X, y, weights)
+    batched = kind(**options, decision_function_shape="ovo").fit(X, y, weights)
+    single = kind(**options, decision_function_shape="ovo", max_iter=10**9).fit(X, y, weights)
     assert batched.decision_function(X) == pytest.approx(single.decision_function(X), abs=1e-4)
     assert batched.certificate_.primal_objective == pytest.approx(
         single.certificate_.primal_objective

@@ -1,5 +1,3 @@
-import sys
+from widemargin.cli.main import run
 
-from widemargin.cli.main import main
-
-sys.exit(main())
+run()

@@ -1,5 +1,6 @@
 """The `widemargin` command. A subcommand is imported only to run it, so help is instant."""
 
+import gc
 import io
 import os
 import sys
@@ -8,10 +9,20 @@ import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
+from typing import NoReturn
 
 from widemargin.cli.arguments import build_parser
 
 BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
+OBJECTS_BETWEEN_COLLECTIONS = 300_000
+
+
+def run() -> NoReturn:
+    """As a process of its own. Garbage collection would take a fifth of a short run."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    code = main()
+    gc.freeze()
+    sys.exit(code)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, entry, row_length
 from widemargin.runtime.arrays import Floats, Indices, Signs
-from widemargin.runtime.jit import jit, jit_inner
+from widemargin.runtime.jit import jit, jit_inner, jit_part
 from widemargin.runtime.rounding import EPSILON, add_product
 from widemargin.runtime.threads import thread_map
 
@@ -82,7 +82,7 @@ def _score_and_magnitude(X: Storage, row: int, w: Floats, b: float) -> tuple[flo
     return score, magnitude
 
 
-@jit
+@jit_part
 def _compensated_score(X: Storage, row: int, w: Floats, b: float) -> float:
     total, lost = b, 0.0
     for position in range(row_length(X, row)):

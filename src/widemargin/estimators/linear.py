@@ -25,8 +25,8 @@ from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.settings import Settings
 from widemargin.training.class_weights import class_weights
-from widemargin.training.linear import LinearFit, OneAgainstRest, fit_jointly, fit_planes
-from widemargin.training.passes import Objective, fit_planes_in_passes
+from widemargin.training.linear import LinearFit, Objective, OneAgainstRest, fit_jointly, fit_planes
+from widemargin.training.passes import fit_planes_in_passes
 
 LINEAR_RULES = RULES | {
     "dual": either(BOOLEAN, one_of("auto")),

@@ -29,8 +29,9 @@ from widemargin.training.examples import Examples
 from widemargin.training.folds import Fold
 from widemargin.training.recipe import Recipe
 from widemargin.training.space import KernelChoice
+from widemargin.tuning.result import Search, Tried
 from widemargin.tuning.scoring import plain_scorer
-from widemargin.tuning.search import Search, Tried, search
+from widemargin.tuning.search import search
 from widemargin.tuning.trials import Study
 
 _GRID = either(

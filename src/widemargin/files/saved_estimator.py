@@ -6,7 +6,7 @@ from typing import Any
 from widemargin.models.predictor import Predictor
 from widemargin.models.soundness import check_predictor, require
 from widemargin.runtime.arrays import Array
-from widemargin.tuning.search import Search
+from widemargin.tuning.result import Search
 
 KIND = "estimator"
 

@@ -12,6 +12,7 @@ from widemargin.runtime.jit import jit, jit_allocating
 from widemargin.runtime.lanes import LANE_BYTES, aligned, filled, load, save
 
 STORE_VALUES = 1 << 20  # kept of a kernel computed on demand
+ROOM = 4
 
 
 class KernelRows(NamedTuple):
@@ -20,13 +21,18 @@ class KernelRows(NamedTuple):
     diagonal: Array
     kernel: Kernel
     columns: Array  # the scaled rows, transposed, and then their halves
+    room: Array  # for a solver: ROOM vectors in the same precision
 
     @classmethod
     def lazy(cls, kernel: Kernel, side: Side, n_columns: int) -> "KernelRows":
         count, precision = len(side.places), side.halves.dtype
         height = min(count, STORE_VALUES // count)
-        memory, slots = aligned(n_columns + 2 + height, precision, count), np.empty(count + 1, int)
-        lazy = cls(memory[-height:], slots, memory[0], kernel, memory[1:-height])
+        memory, slots = (
+            aligned(ROOM + n_columns + 2 + height, precision, count),
+            np.empty(count + 1, int),
+        )
+        columns = memory[1 + ROOM : -height]
+        lazy = cls(memory[-height:], slots, memory[0], kernel, columns, memory[1 : 1 + ROOM])
         _prepare(lazy, side, memory[:1])
         return lazy
 
@@ -37,10 +43,11 @@ class KernelRows(NamedTuple):
 
 @jit_allocating
 def at_hand(K: Array) -> KernelRows:
-    diagonal = np.empty(len(K), K.dtype)
+    room, slots = np.empty((ROOM + 1, len(K) + 1), K.dtype), np.empty(len(K) + 1, np.intp)
     for row in range(len(K)):
-        diagonal[row] = K[row, row]
-    return KernelRows(K, np.arange(len(K) + 1), diagonal, Kernel(LINEAR, 1.0, 3, 0.0), K[:0])
+        room[ROOM, row], slots[row] = K[row, row], row
+    slots[-1] = len(K)
+    return KernelRows(K, slots, room[ROOM], Kernel(LINEAR, 1.0, 3, 0.0), K[:0], room)
 
 
 @jit

@@ -13,7 +13,7 @@ from numba.extending import overload
 from widemargin.data.storage import Storage, entry, row_length
 from widemargin.kernels.formulas import Kernel, kernel_values
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.jit import jit, jit_inner
+from widemargin.runtime.jit import jit, jit_part
 from widemargin.runtime.lanes import ARE_REGISTERS_WIDE, aligned, filled, load, save
 
 DEPTH = 32  # sources in a tile, which shares the first cache with the targets
@@ -91,7 +91,7 @@ def sweep_tiles(
             scratch.strip_of[scratch.column_of[strip]] = 0
 
 
-@jit
+@jit_part
 def _lay_out(targets: Side, first: int, count: int, far: float, scratch: Scratch) -> int:
     """Put each of these targets in its lane. Return how many strips that took."""
     tile, strips, strip_of, column_of, products = scratch
@@ -113,7 +113,7 @@ def _lay_out(targets: Side, first: int, count: int, far: float, scratch: Scratch
     return n_strips
 
 
-@jit_inner
+@jit_part
 def _times_strips(X: Storage, row: int, scratch: Scratch) -> Any:
     """The row's inner product with each target. Two sums, if they fit, hide each other's delay."""
     strips, strip_of, length = scratch.strips, scratch.strip_of, row_length(X, row)
@@ -141,7 +141,7 @@ def _find_strip(X: Any, strip_of: Any, column: Any) -> Any:
     return lambda X, strip_of, column: strip_of[column]
 
 
-@jit_inner
+@jit_part
 def _deliver(
     tile: Array, top: int, depth: int, first: int, count: int, output: Output, group: int
 ) -> None:

@@ -17,7 +17,7 @@ from widemargin.tables.explanation import Explanation
 from widemargin.tables.model import TableModel
 from widemargin.tables.summary import Evaluation
 from widemargin.tables.target import labelled
-from widemargin.tuning.search import Search
+from widemargin.tuning.result import Search
 
 ROWS_SHOWN, COLUMNS_SHOWN, BARS_SHOWN, CLASSES_SHOWN = 8, 5, 20, 30
 ON_THE_EDGE = 0.01  # of the margin

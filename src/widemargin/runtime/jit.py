@@ -1,11 +1,16 @@
 """The one way in which this package compiles a function."""
 
+import functools
+import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+
+from widemargin.runtime.interrupts import holding_interrupts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -13,15 +18,29 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _REORDER = {"reassoc", "contract", "nsz"}
 
 
+@functools.cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return f"{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}"
+
+
 def _compile(function: Function, **options: Any) -> Function:
     # Numba counts references to arrays with atomic updates, which can cost more than the work of a
     # short loop. Only a function that makes arrays needs the count.
     defaults = {"_nrt": False, "fastmath": False, "forceinline": False, "no_cfunc_wrapper": True}
     options = defaults | {"nogil": True, "error_model": "numpy"} | options
+    # Numba names a cache file after the function, and trusts it while that function's own file is
+    # unchanged. After an upgrade it would go on running the old code of callees in other files.
+    function.__qualname__ += f"_{_source_digest()}"
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # Numba found no folder that it may write its cache to
-        return cast(Function, numba.njit(**options)(function))
+        compiled = numba.njit(**options)(function)
+    if not numba.config.DISABLE_JIT:
+        compile_for = holding_interrupts(compiled.compile)
+        # A caller's constant argument would otherwise get a version of its own.
+        compiled.compile = lambda kinds: compile_for(tuple(map(numba.types.unliteral, kinds)))
+    return cast(Function, compiled)
 
 
 def jit(function: Function) -> Function:
@@ -40,8 +59,16 @@ def jit_vectorised(function: Function) -> Function:
 
 
 def jit_inner(function: Function) -> Function:
-    """`jit_vectorised` for a step of an inner loop, which is built into its callers."""
-    return _compile(function, fastmath=_REORDER, forceinline=True)
+    """`jit_vectorised` for a step of an inner loop. Only compiled code may call it."""
+    return _compile(function, fastmath=_REORDER, forceinline=True, no_cpython_wrapper=True)
+
+
+def jit_part(function: Function) -> Function:
+    """A part of one compiled function, pasted into it and compiled on its terms.
+
+    A separate function would be optimised once by itself, and again in each caller above it.
+    """
+    return _compile(function, inline="always")
 
 
 def on_first_compile(announce: Callable[[], None]) -> AbstractContextManager[object]:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from widemargin.runtime.arrays import Floats, Indices, add_multiple, copy, dot
-from widemargin.runtime.jit import jit, jit_vectorised
+from widemargin.runtime.jit import jit, jit_part, jit_vectorised
 
 DROP_WORK = 1 << 28  # entries of R that one descent may pass over
 
@@ -114,7 +114,7 @@ def descend(face: Face, slopes: Floats, caps: Floats, moves: Floats) -> bool:
     return False
 
 
-@jit
+@jit_part
 def _newton_step(face: Face, step: Floats) -> None:
     """Find what to take off each weight to reach the minimum while each group keeps its sum."""
     size = face.size[0]
@@ -136,7 +136,7 @@ def _project_out(vector: Floats, direction: Floats) -> None:
         add_multiple(vector, -dot(vector, direction) / square, direction)
 
 
-@jit
+@jit_part
 def _remove(face: Face, place: int) -> None:
     """Drop the variable at `place`, and rotate R back into a triangle."""
     R, last = face.R, face.size[0] - 1

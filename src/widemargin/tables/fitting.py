@@ -31,8 +31,9 @@ from widemargin.tables.target import Target, choose_target, labelled, merged_lab
 from widemargin.training.examples import Examples
 from widemargin.training.folds import Fold, deal, make_folds
 from widemargin.training.recipe import Recipe, train
+from widemargin.tuning.result import Search
 from widemargin.tuning.scoring import plain_scorer
-from widemargin.tuning.search import Search, search
+from widemargin.tuning.search import search
 from widemargin.tuning.trials import Study
 
 HOLD_OUT_FROM = 1000  # rows; fewer are cross-validated, since a fifth of them would say too little
@@ -100,18 +101,28 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
     recipe, reason = options.recipe(target, (len(batch), width), n_entries / len(batch) / width)
     options = replace(options, class_weight=options.class_weights(target, reading))
     with options.solving() as (settings, progress):
-        job = _Job(schema, target, cells, truths, options, settings, progress)
+        job = _Job(schema, target, cells, profile, truths, options, settings, progress)
         model, recipe, found, evaluation = job.run(recipe)
     remarks = [*remarks_on(target, options, schema, [profile], len(batch)), *filter(None, [reason])]
     if merged := merged_labels(target, counts, reading):
         remarks.append(f"Taken for spellings of the same labels: {listed(merged, 8)}.")
     if not (encoding := schema.dialect.encoding or "utf").startswith("utf"):
         remarks.append(f"The file was read as {encoding}; --encoding overrides that.")
-    epsilon = recipe.epsilon if target.classes is None else None
-    summary = Summary(
-        len(batch), recipe.C, epsilon, evaluation, found, tuple(omissions), tuple(remarks)
-    )
-    return replace(model, summary=summary)
+    return summarised(model, len(batch), recipe, evaluation, found, omissions, remarks)
+
+
+def summarised(
+    model: TableModel,
+    n_rows: int,
+    recipe: Recipe,
+    evaluation: Evaluation | None,
+    found: Search | None,
+    omissions: Sequence[Omission],
+    remarks: Sequence[str],
+) -> TableModel:
+    epsilon = recipe.epsilon if model.target.classes is None else None
+    notes = tuple(omissions), tuple(remarks)
+    return replace(model, summary=Summary(n_rows, recipe.C, epsilon, evaluation, found, *notes))
 
 
 def choose_schema(
@@ -166,6 +177,7 @@ class _Job:
     schema: Schema
     target: Target
     cells: Cells
+    profile: Profile  # of all the cells
     truths: Array  # class codes or values
     options: Options
     settings: Settings
@@ -202,8 +214,10 @@ class _Job:
 
     def _prepare(self, index: Indices) -> tuple[Examples, Encoder, tuple[float, float]]:
         """Learn the encoding, and the target's centre and scale, from these rows alone."""
-        cells = self.cells if len(index) == len(self.truths) else self.cells.take(index)
-        encoder = Encoder.learn([Profile.of(cells)], standardises=self.options.scale)
+        cells, profile = self.cells, self.profile
+        if len(index) < len(self.truths):
+            profile = Profile.of(cells := cells.take(index))
+        encoder = Encoder.learn([profile], standardises=self.options.scale)
         targets, centre, scale = self.truths[index], 0.0, 1.0
         if self.target.classes is None:
             centre, scale = target_frame(*column_moments(Rows(targets[:, None])))

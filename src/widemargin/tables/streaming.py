@@ -32,19 +32,20 @@ from widemargin.tables.fitting import (
     choose_schema,
     fit_batch,
     remarks_on,
+    summarised,
     target_frame,
     tuned,
 )
 from widemargin.tables.model import TableModel
 from widemargin.tables.numeric import split_target
 from widemargin.tables.options import Options
-from widemargin.tables.summary import Evaluation, Summary
+from widemargin.tables.summary import Evaluation
 from widemargin.tables.target import Target, choose_target, pooled_tally, tally, task_for
 from widemargin.training.class_weights import class_weights
 from widemargin.training.examples import Examples
 from widemargin.training.linear import LinearFit
-from widemargin.training.passes import Objective, fit_hard_margin_in_passes, fit_planes_in_passes
-from widemargin.training.recipe import LINEAR_STEPS, LINEAR_TOL, Recipe, calibrate
+from widemargin.training.passes import fit_hard_margin_in_passes, fit_planes_in_passes
+from widemargin.training.recipe import Recipe, calibrate, primal_settings
 
 GLIMPSE_CELLS, GLIMPSE_ROWS = 1 << 21, 20_000
 TUNING_ROWS = 100_000
@@ -120,12 +121,8 @@ def fit_parts(
             recipe, found = tuned(job.sample(trial), recipe, options, settings, progress)
         model, evaluation = job.fit_and_score(final, trial, recipe)
     remarks = remarks_on(seen.target, options, schema, [p for p, _ in everything], n_rows)
-    epsilon = recipe.epsilon if seen.target.classes is None else None
     remarks += filter(None, [reason])
-    summary = Summary(
-        n_rows, recipe.C, epsilon, evaluation, found, tuple(omissions), tuple(remarks)
-    )
-    return replace(model, summary=summary), seen.sample
+    return summarised(model, n_rows, recipe, evaluation, found, omissions, remarks), seen.sample
 
 
 _Learned = tuple[Profile, Moments]  # of the features, and of the target
@@ -240,12 +237,11 @@ class _Job:
         self, survey: Survey, classes: Array | None, recipe: Recipe, previous: LinearFit | None
     ) -> LinearFit:
         _, rows, y, weights = survey.sample
-        objective = Objective(recipe.C, is_squared=False, epsilon=recipe.epsilon)
+        factors = None
         if classes is not None:
             factors = class_weights(self.options.class_weight, classes, y, weights)
-            objective = Objective(recipe.C, True, np.arange(len(classes)), factors)
-        design = Design.of(rows, True, None)
-        settings = replace(self.settings, tol=LINEAR_TOL, max_iterations=LINEAR_STEPS)
+        design, objective = Design.of(rows, True, None), recipe.objective(factors)
+        settings = primal_settings(self.settings)
         return fit_planes_in_passes(survey, design, objective, settings, self.progress, previous)
 
     def _survey(self, reader: _Reader, size: int | None = None) -> Survey:

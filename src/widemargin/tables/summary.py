@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.tables.inference import Omission
-from widemargin.tuning.search import Search
+from widemargin.tuning.result import Search
 
 OMISSIONS_SHOWN = 10
 

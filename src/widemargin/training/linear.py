@@ -98,6 +98,27 @@ class OneAgainstRest(Sequence[Loss]):
         return Loss.of(is_own * 2.0 - 1, costs, is_squared=self.is_squared)
 
 
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """A linear model's loss, in terms that apply to any of the rows."""
+
+    C: float
+    is_squared: bool
+    classes: Array | None = None  # None if the labels are already places among the classes
+    factors: Floats | None = None  # None for regression
+    epsilon: float = 0.0
+
+    def __len__(self) -> int:
+        return len(self.factors) if self.factors is not None and len(self.factors) > 2 else 1
+
+    def losses(self, y: Array, weights: Floats | None) -> Sequence[Loss]:
+        costs = np.full(len(y), self.C) if weights is None else self.C * weights
+        if self.factors is not None:
+            return OneAgainstRest(y, costs, self.factors, self.is_squared, self.classes)
+        values = np.asarray(y, np.float64)
+        return [Loss.of(values, costs, is_squared=self.is_squared, epsilon=self.epsilon)]
+
+
 def fit_jointly(
     design: Design,
     codes: Indices,

@@ -11,7 +11,7 @@ import numpy as np
 from widemargin.kernels.on_demand import at_hand
 from widemargin.runtime.arrays import Floats, Indices, add_multiple, copy
 from widemargin.runtime.jit import jit, jit_allocating
-from widemargin.solvers.dual.problem import LEAST_LEVEL, Variables
+from widemargin.solvers.dual.problem import DUST, LEAST_LEVEL, Variables
 from widemargin.solvers.dual.selection import Iterate, survey
 from widemargin.solvers.dual.smo import Block, smo
 from widemargin.solvers.dual.solution import summarise
@@ -155,8 +155,9 @@ def _start(
         bound = sign * costs[k] / unit
         variables.linear[k], variables.groups[k] = (0.0, int(k >= split)) if nu else (-sign, 0)
         variables.lower[k], variables.upper[k] = min(bound, 0.0), max(bound, 0.0)
-        iterate.beta[k] = sign * min(left, abs(bound))
-        if left > 0:
+        is_full = left >= abs(bound) - DUST * half
+        iterate.beta[k] = 0.0 if left <= DUST * half else bound if is_full else sign * left
+        if iterate.beta[k] != 0:
             left -= abs(iterate.beta[k])
             add_multiple(iterate.outputs, iterate.beta[k], K[k])
     return half * unit < min(positive, negative)

@@ -1,6 +1,6 @@
 """Linear models from chunked data, by the solvers that fit them in memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,6 @@ from widemargin.distributed.survey import Survey
 from widemargin.models.kernel_model import KernelModel
 from widemargin.models.margin_result import Witness
 from widemargin.models.pairs import PairwiseSupport, class_pairs
-from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import NotSeparableError
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Status
@@ -26,33 +25,11 @@ from widemargin.solvers.linear.solve import WARM_PULL, first_pull, solve_linear
 from widemargin.solvers.settings import Settings
 from widemargin.training.classification import Labelling, fit_pairs
 from widemargin.training.hard_margin import linear_machine
-from widemargin.training.linear import LinearFit, OneAgainstRest
+from widemargin.training.linear import LinearFit, Objective
 from widemargin.training.machine import Machine
 from widemargin.training.parallel import solve_each
 from widemargin.training.space import KernelChoice, Space
 from widemargin.training.task import Task
-
-
-@dataclass(frozen=True, eq=False)
-class Objective:
-    """A linear model's loss, in terms that any chunk can apply to its own rows."""
-
-    C: float
-    is_squared: bool
-    classes: Array | None = None
-    factors: Floats | None = None
-    epsilon: float = 0.0
-
-    def __len__(self) -> int:
-        return len(self.classes) if self.classes is not None and len(self.classes) > 2 else 1
-
-    def loss(self, place: int, chunk: Chunk) -> Loss:
-        costs = np.full(len(chunk.y), self.C) if chunk.weights is None else self.C * chunk.weights
-        if self.classes is None or self.factors is None:
-            values = np.asarray(chunk.y, np.float64)
-            return Loss.of(values, costs, is_squared=self.is_squared, epsilon=self.epsilon)
-        losses = OneAgainstRest(chunk.y, costs, self.factors, self.is_squared, self.classes)
-        return losses[place]
 
 
 def fit_planes_in_passes(
@@ -74,18 +51,22 @@ def fit_planes_in_passes(
     thetas = previous.thetas(design, len(objective)) if previous else None
 
     def fit(place: int, settings: Settings) -> LinearSolution:
-        loss = objective.loss(place, Chunk(*survey.sample[1:]))
+        loss = _loss(objective, place, Chunk(*survey.sample[1:]))
         if thetas is None:
             rough = replace(settings, tol=max(settings.tol, 1e-4), report=None)
             theta = solve_linear(design, loss, rough).theta
         else:
             theta = thetas[place]
-        terms = ChunkTerms(survey.chunks, design, partial(objective.loss, place), loss.ridge)
+        terms = ChunkTerms(survey.chunks, design, partial(_loss, objective, place), loss.ridge)
         monitor = Monitor(settings)
         newton(terms, design.penalties, monitor, theta, WARM_PULL * first_pull(loss))
         return monitor.solution()
 
     return LinearFit.of(design, solve_each(fit, [1] * len(objective), settings, progress, 1))
+
+
+def _loss(objective: Objective, place: int, chunk: Chunk) -> Loss:
+    return objective.losses(chunk.y, chunk.weights)[place]
 
 
 def fit_hard_margin_in_passes(

@@ -1,7 +1,6 @@
 """A whole model from examples, without scikit-learn: what the command line fits."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,14 +14,13 @@ from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Certificate
 from widemargin.solvers.linear.design import Design
-from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.settings import Settings
 from widemargin.training.calibration import fit_sigmoid
 from widemargin.training.classification import Labelling, fit_pairs
 from widemargin.training.examples import Examples
 from widemargin.training.folds import make_folds
 from widemargin.training.hard_margin import fit_hard_margin
-from widemargin.training.linear import LinearFit, OneAgainstRest, fit_planes
+from widemargin.training.linear import LinearFit, Objective, fit_planes
 from widemargin.training.soft_margin import CFitter, fit_epsilon_svr, fit_one_machine
 from widemargin.training.space import KernelChoice, Space
 
@@ -43,6 +41,14 @@ class Recipe:
         kernel = self.kernel if gamma is None else self.kernel._replace(gamma=gamma)
         return replace(self, C=C, kernel=kernel)
 
+    def objective(self, class_factors: Floats | None) -> Objective:
+        """The squared hinge for classes, and the plain ε-insensitive loss for values."""
+        return Objective(self.C, class_factors is not None, None, class_factors, self.epsilon)
+
+
+def primal_settings(settings: Settings) -> Settings:
+    return replace(settings, tol=LINEAR_TOL, max_iterations=LINEAR_STEPS)
+
 
 def train(examples: Examples, recipe: Recipe, settings: Settings, progress: Progress) -> Predictor:
     return (_train_primal if recipe.is_primal else _train_dual)(
@@ -57,13 +63,9 @@ def fit_primal(
     progress: Progress,
     previous: LinearFit | None = None,
 ) -> LinearFit:
-    costs, targets = recipe.C * examples.weights, examples.targets
-    losses: Sequence[Loss]
-    if examples.classes is None:
-        losses = [Loss.of(targets, costs, is_squared=False, epsilon=recipe.epsilon)]
-    else:
-        losses = OneAgainstRest(targets, costs, examples.factors(examples.weights), is_squared=True)
-    settings = replace(settings, tol=LINEAR_TOL, max_iterations=LINEAR_STEPS)
+    factors = None if examples.classes is None else examples.factors(examples.weights)
+    losses = recipe.objective(factors).losses(examples.targets, examples.weights)
+    settings = primal_settings(settings)
     return fit_planes(Design.of(examples.rows, True, None), losses, settings, progress, previous)
 
 

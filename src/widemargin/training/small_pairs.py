@@ -55,7 +55,7 @@ def fit_small_pairs(
     hands = None if seed is None else deal(np.arange(len(sizes)).repeat(sizes), FOLDS, seed)
 
     def fit(bands: tuple[slice, slice]) -> dict[tuple[int, int], Fitted]:
-        pairs = np.argwhere(is_small[bands]) + [band.start for band in bands]
+        pairs = np.add(np.argwhere(is_small[bands]), [band.start for band in bands], order="C")
         if not len(pairs) or settings.deadline.passed:
             return {}
         one, other = (slice(starts[band.start], starts[band.stop]) for band in bands)

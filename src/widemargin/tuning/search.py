@@ -7,16 +7,17 @@ climbed only on a sample, and each larger sample keeps the best few settings of 
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from widemargin.data.moments import column_moments
-from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.arrays import Indices
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.settings import Settings
 from widemargin.training.folds import Fold
+from widemargin.tuning.result import Search, Tried
 from widemargin.tuning.runners import run_trials
 from widemargin.tuning.trials import Study, Trial
 
@@ -33,49 +34,6 @@ FINALISTS = 2  # settings that reach all the rows; each earlier sample has twice
 class Setting(NamedTuple):
     C: float
     gamma: float | None
-
-
-@dataclass(frozen=True, eq=False)
-class Tried:
-    """A setting's scores, on the most rows that it was tried on."""
-
-    C: float
-    gamma: float | None
-    scores: Floats  # for each fold
-    n_rows: int
-    is_optimal: bool
-
-    @property
-    def mean(self) -> float:
-        return float(self.scores.mean())
-
-    @property
-    def merit(self) -> tuple[int, float]:
-        return self.n_rows, -np.inf if np.isnan(self.mean) else self.mean
-
-
-@dataclass(frozen=True, eq=False)
-class Search:
-    tried: list[Tried]  # by C, then by gamma
-    edges: list[str]  # the parameters whose best value may lie beyond those tried
-
-    @property
-    def best(self) -> Tried:
-        """On a tie the smaller C wins, and then the smaller gamma."""
-        return max(self.tried, key=lambda tried: tried.merit)
-
-    @property
-    def cautions(self) -> list[str]:
-        cautions = [
-            f"The best {name}, {getattr(self.best, name):.3g}, is at the edge of the values tried, "
-            "so a better one may lie beyond."
-            for name in self.edges
-        ]
-        if short := sum(not tried.is_optimal for tried in self.tried):
-            cautions.append(
-                f"The solves of {short} settings stopped short, so their scores are rough."
-            )
-        return cautions
 
 
 def search(

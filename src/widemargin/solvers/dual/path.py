@@ -13,7 +13,7 @@ import numpy as np
 from widemargin.kernels.gram import Gram, Precision
 from widemargin.kernels.on_demand import at_hand
 from widemargin.runtime.arrays import Array, Floats, Indices, add_multiple
-from widemargin.runtime.jit import jit, jit_allocating, jit_inner
+from widemargin.runtime.jit import jit, jit_allocating, jit_inner, jit_part
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.problem import DualProblem, Variables
 from widemargin.solvers.dual.selection import Iterate, choose_block, survey
@@ -146,7 +146,7 @@ def _follow(
 # These are plain loops throughout, since each array expression takes half a second to compile.
 
 
-@jit_allocating
+@jit_part
 def _optimise_stored(
     K: Array, variables: Variables, iterate: Iterate, ends: Floats, tolerance: float
 ) -> int:
@@ -178,7 +178,7 @@ def _optimise_stored(
         iterations, allowed = iterations + taken, allowed - taken - 1 - len(chosen) // 4
 
 
-@jit
+@jit_part
 def _thinned(free: Indices) -> int:
     """Move an even share of the free variables to the front, and return how many they are."""
     n_kept = min(len(free), MAX_KEPT)
@@ -198,7 +198,7 @@ def _among(K: Array, chosen: Indices) -> Array:
     return values
 
 
-@jit_allocating
+@jit_part
 def _block(values: Array, variables: Variables, iterate: Iterate, chosen: Indices) -> Block:
     table, edges = np.empty((4, len(chosen))), np.arange(2)
     for place in range(len(chosen)):

@@ -12,6 +12,7 @@ import numpy as np
 
 from widemargin.runtime.arrays import Array, Floats, Indices
 
+DUST = 1e-14  # what rounding leaves of a sum, which must not pass for a free variable
 LEAST_LEVEL = 1e-4  # of a ν solution's free rows, down to which the tolerance follows it
 
 

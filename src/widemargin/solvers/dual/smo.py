@@ -12,7 +12,8 @@ import numpy as np
 
 from widemargin.kernels.on_demand import KernelRows, fetch
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.jit import jit, jit_allocating, jit_inner
+from widemargin.runtime.jit import jit, jit_inner
+from widemargin.solvers.dual.problem import DUST
 
 MAX_BLOCK = 2048  # variables, unless their kernel is already at hand
 FLAT = 1e-15  # stands in for a curvature that is not positive, relative to the largest K
@@ -28,54 +29,27 @@ class Block(NamedTuple):
     edges: Indices  # where each group starts, and the last one ends
 
 
-class _Work(NamedTuple):
-    slopes: Array
-    rise_bar: Array
-    fall_bar: Array
-    anchors: Array  # for each group, a slope near its lowest
-    violation: float
-    flat: float
-
-
-@jit_allocating
+@jit
 def smo(block: Block, violation: float, target: float, max_iterations: int) -> int:
     """Improve β and the gradient until the violation is within `target`. Return the iterations."""
     K, gradient, beta, lower, upper, edges = block
     # Slopes are gradients less their group's level, in units of the violation. Then the kernel's
-    # precision suffices for them, whatever the scale.
-    rows, levels = np.empty((3, len(beta)), K.store.dtype), np.zeros(len(edges) - 1)
-    slopes, rise_bar, fall_bar, flat = rows[0], rows[1], rows[2], 0.0
-    for group in range(len(levels)):
-        levels[group] = _lowest_rising_gradient(block, edges[group], edges[group + 1])
+    # precision suffices for them, whatever the scale. Each group has an anchor near its lowest.
+    slopes, rise_bar, fall_bar = K.room[0, : len(beta)], K.room[1], K.room[2]
+    anchors, diagonal, real = K.room[3, : len(edges) - 1], K.diagonal, K.store.dtype.type
+    levels = _lowest_rising_gradient(block, 0), _lowest_rising_gradient(block, len(anchors) - 1)
+    flat = 0.0
+    for group in range(len(anchors)):
+        anchors[group] = 0
         for k in range(edges[group], edges[group + 1]):
             slopes[k] = (gradient[k] - levels[group]) / violation
             rise_bar[k] = _BARRED * (beta[k] >= upper[k])
             fall_bar[k] = _BARRED * (beta[k] <= lower[k])
-            flat = max(flat, abs(K.diagonal[k]))
-    anchors = np.zeros(len(levels), K.store.dtype)
-    work = _Work(slopes, rise_bar, fall_bar, anchors, violation, (flat or 1.0) * FLAT)
+            flat = max(flat, abs(diagonal[k]))
+    flat, iterations = (flat or 1.0) * FLAT, 0
 
-    iterations = 0
-    while True:
-        taken, missing = _iterate(block, work, target / violation, max_iterations - iterations)
-        iterations += taken
-        if missing < 0 or fetch(K, missing) < 0:
-            break
-
-    for group in range(len(levels)):
-        for k in range(edges[group], edges[group + 1]):
-            gradient[k] = levels[group] + slopes[k] * violation
-    return iterations
-
-
-@jit_inner
-def _iterate(block: Block, work: _Work, target: float, max_iterations: int) -> tuple[int, int]:
-    """Return the iterations taken, and the kernel row that the next one lacks, or -1."""
-    K, _, beta, lower, upper, edges = block
-    slopes, rise_bar, fall_bar, anchors, violation, flat = work
-    diagonal, real = K.diagonal, K.store.dtype.type
-    for iteration in range(max_iterations):
-        i, worst, start, stop = -1, target, 0, 0
+    while iterations < max_iterations:
+        i, worst, start, stop = -1, target / violation, 0, 0
         for group in range(len(anchors)):
             a, b = edges[group], edges[group + 1]
             low, high = _extremes(slopes[a:b], rise_bar[a:b], fall_bar[a:b], anchors[group])
@@ -83,8 +57,8 @@ def _iterate(block: Block, work: _Work, target: float, max_iterations: int) -> t
                 anchors[group] = slopes[a + low]
                 if slopes[a + high] - slopes[a + low] > worst:
                     i, worst, start, stop = a + low, slopes[a + high] - slopes[a + low], a, b
-        if i < 0 or K.slots[i] < 0:
-            return iteration, i
+        if i < 0 or (K.slots[i] < 0 and fetch(K, i) < 0):
+            break
         row = K.store[K.slots[i]]
         j = start + _best_partner(
             slopes[start:stop], fall_bar[start:stop], diagonal[start:stop], row[start:stop],
@@ -93,21 +67,26 @@ def _iterate(block: Block, work: _Work, target: float, max_iterations: int) -> t
         curvature = max(np.float64(diagonal[i]) + diagonal[j] - 2 * row[j], flat)
         rise_room, fall_room = upper[i] - beta[i], beta[j] - lower[j]
         step = min((slopes[j] - slopes[i]) * violation / curvature, rise_room, fall_room)
-        if not step > 0 or K.slots[j] < 0:
-            return iteration, j if step > 0 else -1
+        if not step > 0 or (K.slots[j] < 0 and fetch(K, j) < 0):
+            break
         # A step that all but reaches a bound takes it, or rounding would leave a free variable.
-        beta[i] = upper[i] if step >= rise_room * (1 - 1e-15) else beta[i] + step
-        beta[j] = lower[j] if step >= fall_room * (1 - 1e-15) else beta[j] - step
+        beta[i] = upper[i] if step >= rise_room * (1 - DUST) else beta[i] + step
+        beta[j] = lower[j] if step >= fall_room * (1 - DUST) else beta[j] - step
         rise_bar[i], fall_bar[i] = _BARRED * (beta[i] >= upper[i]), 0
         rise_bar[j], fall_bar[j] = 0, _BARRED * (beta[j] <= lower[j])
         _add_difference(slopes, real(step / violation), row, K.store[K.slots[j]])
-    return max(max_iterations, 0), -1
+        iterations += 1
+
+    for group in range(len(anchors)):
+        for k in range(edges[group], edges[group + 1]):
+            gradient[k] = levels[group] + slopes[k] * violation
+    return iterations
 
 
-@jit
-def _lowest_rising_gradient(block: Block, start: int, stop: int) -> float:
+@jit_inner
+def _lowest_rising_gradient(block: Block, group: int) -> float:
     lowest = np.inf
-    for k in range(start, stop):
+    for k in range(block.edges[group], block.edges[group + 1]):
         if block.beta[k] < block.upper[k]:
             lowest = min(lowest, block.gradient[k])
     return lowest if lowest < np.inf else 0.0
@@ -121,7 +100,7 @@ def _place_bits(size: int) -> np.int32:
     return np.int32(mask)
 
 
-@jit
+@jit_inner
 def _key(value: float, place: int, mask: np.int32) -> np.int32:
     bits = np.float32(value).view(np.int32)
     ordered = np.int32(bits ^ np.int32(np.int32(bits >> 31) & 0x7FFFFFFF))

@@ -4,7 +4,7 @@ import numpy as np
 
 from widemargin.kernels.gram import Gram, Precision
 from widemargin.runtime.arrays import Floats
-from widemargin.solvers.dual.problem import DualProblem
+from widemargin.solvers.dual.problem import DUST, DualProblem
 from widemargin.solvers.settings import Settings
 
 SAMPLE = 128  # variables of each group that stand in for all when ranking them
@@ -32,7 +32,8 @@ def cold_start(
     for chosen, total in zip(members, problem.sums, strict=True):
         order = chosen[np.argsort(np.sign(total) * gradient[chosen], kind="stable")]
         room = upper[order] - lower[order]
-        beta[order] = np.sign(total) * np.clip(abs(total) - (room.cumsum() - room), 0, room)
+        left, dust = abs(total) - (room.cumsum() - room), DUST * abs(total)
+        beta[order] = np.sign(total) * np.where(left >= room - dust, room, left) * (left > dust)
     return beta
 
 

@@ -10,7 +10,7 @@ import math
 
 from widemargin.data.storage import add_row, row_dot
 from widemargin.runtime.arrays import Floats, add_multiple, copy, dot
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit, jit_part
 from widemargin.solvers.face import Face, solve, solve_transposed
 from widemargin.solvers.hard_margin.pool import Points
 
@@ -59,7 +59,7 @@ def _find_coordinates(face: Face, points: Points, lifted: Floats, result: Floats
     solve_transposed(face.R, result)
 
 
-@jit
+@jit_part
 def _is_shaky(face: Face, points: Points) -> bool:
     for i in range(face.size[0]):
         if face.R[i, i] ** 2 < SHAKY * points.lifted_norms[face.members[i]]:
@@ -67,7 +67,7 @@ def _is_shaky(face: Face, points: Points) -> bool:
     return False
 
 
-@jit
+@jit_part
 def _correct(face: Face, points: Points, lifted: Floats, column: Floats) -> float:
     """Refine a lifted point's coordinates. Return its squared distance from the span, or 0."""
     first_lift, residual = len(lifted) - points.n_groups, points.spare[1]

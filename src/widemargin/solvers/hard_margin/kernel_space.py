@@ -18,7 +18,7 @@ from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.problem import nearest_points
 from widemargin.solvers.dual.solve import solve_dual
 from widemargin.solvers.hard_margin.bounds import Bounds
-from widemargin.solvers.hard_margin.problem import Problem, normalised
+from widemargin.solvers.hard_margin.problem import Problem, groups_of, normalised
 from widemargin.solvers.hard_margin.search import search
 from widemargin.solvers.settings import Settings
 
@@ -49,7 +49,7 @@ class KernelProblem:
     fit_intercept: bool
 
     def groups(self, places: Indices) -> Indices:
-        return ((self.signs[places] > 0) & self.fit_intercept).astype(np.intp)
+        return groups_of(self.signs[places], self.fit_intercept)
 
 
 def solve_in_kernel_space(problem: KernelProblem, settings: Settings) -> KernelMargin:

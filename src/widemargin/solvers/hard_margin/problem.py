@@ -19,8 +19,7 @@ class Problem:
         return 2 if self.fit_intercept else 1
 
     def groups(self, index: Indices) -> Indices:
-        """For these rows, which of the sums to 1 each one's weight counts towards."""
-        return ((self.signs[index] > 0) & self.fit_intercept).astype(np.intp)
+        return groups_of(self.signs[index], self.fit_intercept)
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,11 @@ class Candidate:
     w: Floats | None  # None if the points coincide, as far as the arithmetic can tell
     b: float = 0.0
     is_rough: bool = False  # only a guess at the support
+
+
+def groups_of(signs: Signs, fit_intercept: bool) -> Indices:
+    """Which of the sums to 1 each row's weight counts towards."""
+    return ((signs > 0) & fit_intercept).astype(np.intp)
 
 
 def normalised(weights: Floats, groups: Indices) -> Floats:

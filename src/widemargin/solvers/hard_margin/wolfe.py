@@ -12,7 +12,7 @@ import numpy as np
 
 from widemargin.data.storage import add_row, entry, row_dot, row_length
 from widemargin.runtime.arrays import Floats, dot
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import jit, jit_part
 from widemargin.runtime.rounding import EPSILON
 from widemargin.solvers.face import Face, descend
 from widemargin.solvers.hard_margin.append import append
@@ -52,7 +52,7 @@ def pivot(face: Face, points: Points, v: Floats, max_rounds: int, room: Floats) 
     return UNFINISHED
 
 
-@jit
+@jit_part
 def _is_noise(face: Face, points: Points, v: Floats) -> bool:
     """Whether v is zero to within rounding in every column, each judged in its own units."""
     longest = 0.0
@@ -72,7 +72,7 @@ def _is_noise(face: Face, points: Points, v: Floats) -> bool:
     return True
 
 
-@jit
+@jit_part
 def _measure(face: Face, points: Points, v: Floats, slopes: Floats) -> float:
     """Find how far each point scores above its group's level. Return the active points' spread."""
     for point in range(len(slopes)):
@@ -89,7 +89,7 @@ def _measure(face: Face, points: Points, v: Floats, slopes: Floats) -> float:
     return unevenness
 
 
-@jit
+@jit_part
 def _activate(face: Face, points: Points, slopes: Floats, threshold: float) -> bool:
     """Activate the points that fall shortest. Return whether there were any."""
     size, ceiling = face.size[0], np.inf

@@ -9,7 +9,7 @@ from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, add_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import jit_inner
+from widemargin.runtime.jit import jit_vectorised
 from widemargin.runtime.threads import Workers
 from widemargin.solvers.linear.row_space import RowSpace
 
@@ -127,13 +127,13 @@ def _centre_if_needed(rows: Rows) -> Floats | None:
     return centre if is_far.any() or (is_wide and not rows.is_sparse) else None
 
 
-@jit_inner
+@jit_vectorised
 def _times(X: Storage, theta: Floats, b: float, start: int, scores: Floats) -> None:
     for i in range(len(scores)):
         scores[i] = row_dot(X, start + i, theta) + b
 
 
-@jit_inner
+@jit_vectorised
 def _add_rows(X: Storage, factors: Floats, start: int, lift: float, total: Floats) -> None:
     for i in range(len(factors)):
         if factors[i] != 0:

@@ -12,7 +12,7 @@ import numpy as np
 from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, add_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import jit_inner
+from widemargin.runtime.jit import jit_vectorised
 from widemargin.solvers.face import Face, descend
 from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.design import Design
@@ -126,7 +126,7 @@ class _Model(NamedTuple):
     is_root: bool
 
 
-@jit_inner
+@jit_vectorised
 def _sweep(H: Storage, model: _Model, weights: Floats, sweeps: int, faded: float) -> bool:
     """Coordinate descent on a quadratic plus Σ penalty·|weight|. Return whether its gains faded."""
     diagonal, penalties, slopes, moved, is_root = model
