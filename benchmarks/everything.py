@@ -2,11 +2,12 @@
 
 python benchmarks/everything.py [--one-thread] [--avx2] [--times N] [--only GROUP] [--chart OUT.png]
 
-The inputs are seeded and synthetic, and are used by no other benchmark. --times multiplies the rows
-of the large ones, and reports our time and peak memory alone.
+The inputs are seeded and, but for the digits, synthetic. They are used by no other benchmark.
+--times multiplies the rows of the large ones, and reports our time and peak memory alone.
 """
 
 import argparse
+import compileall
 import os
 import pickle
 import shutil
@@ -26,10 +27,16 @@ import pandas as pd
 from scipy import optimize, sparse
 from sklearn import svm
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import dump_svmlight_file, make_blobs, make_classification, make_friedman1
+from sklearn.datasets import (
+    dump_svmlight_file,
+    load_digits,
+    make_blobs,
+    make_classification,
+    make_friedman1,
+)
 from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler, scale
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, normalize, scale
 from timing import duration
 
 import widemargin as wm
@@ -119,6 +126,31 @@ def linear_cases(times):
     yield fits("dense", "LinearSVR", values(20_000 * times))
 
 
+def shape_cases(times):
+    """Data that is very wide, very easy, raw or many-classed, under models that it may not suit."""
+    rng = np.random.default_rng(77)
+
+    def embeddings(n, d, k):
+        y = rng.integers(k, size=n)
+        X = rng.normal(size=(k, d))[y] / 4 + rng.normal(size=(n, d)) + 1
+        return normalize(X).astype(np.float32), y
+
+    text = words(3000 * times)[0]
+    shapes = {
+        "raw digits": load_digits(return_X_y=True),
+        "200 × 10,000": embeddings(200, 10_000 * times, 3),
+        "20 classes of embeddings": embeddings(1500 * times, 384, 20),
+        "distant blobs": make_blobs(20_000 * times, 8, centers=4, random_state=1),
+        "sparse, 8 classes": (text, (text @ rng.normal(size=(text.shape[1], 8))).argmax(axis=1)),
+    }
+    for title, data in shapes.items():
+        yield fits(title, "SVC", data)
+        yield fits(f"linear kernel, {title}", "SVC", data, kernel="linear")
+        yield fits(title, "NuSVC", data, nu=0.1)
+        yield fits(title, "LinearSVC", data)
+        yield fits(f"Crammer-Singer, {title}", "LinearSVC", data, multi_class="crammer_singer")
+
+
 def by_daqp(X, y):
     A = np.column_stack([X, np.ones(len(y))]) * (2.0 * y - 1)[:, None]
     H = np.diag([1.0] * X.shape[1] + [1e-12])
@@ -203,6 +235,7 @@ def command_cases(times, scratch):
         partial(run, sys.executable, "-m", "widemargin"),
         partial(run, sys.executable, "-c"),
     )
+    compileall.compile_dir(Path(wm.__file__).parent, quiet=1)  # as an install would
     job = "import {} as m; m.SVC().fit([[0], [1], [2]], [0, 1, 1])"
     yield (
         "import and a small fit",
@@ -278,6 +311,7 @@ def main(arguments, scratch):
     for cases in (
         kernel_cases(times),
         linear_cases(times),
+        shape_cases(times),
         function_cases(times),
         model_cases(times, scratch),
         command_cases(times, scratch),
@@ -307,7 +341,9 @@ if __name__ == "__main__":
     parser.add_argument("--one-thread", action="store_true")
     parser.add_argument("--avx2", action="store_true")
     parser.add_argument("--times", type=int, default=1)
-    parser.add_argument("--only", default="", help="kernel, linear, function, model or command")
+    parser.add_argument(
+        "--only", default="", help="kernel, linear, shape, function, model or command"
+    )
     parser.add_argument("--chart")
     arguments = parser.parse_args()
     wanted = (AVX2 if arguments.avx2 else {}) | (

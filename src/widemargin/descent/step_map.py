@@ -16,7 +16,7 @@ from widemargin.runtime.jit import jit
 
 BLOCK_NUMBERS = 12_000  # the block's few arrays then stay in the processor's cache
 STRETCH = 256  # runs checked for an ending at a glance
-KEEP_SHARE = 0.7  # ended runs are dropped once the live ones fall below this share
+KEEP_SHARE = 0.6  # ended runs are dropped once the live ones fall below this share
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +154,6 @@ def _retire(
     enough: float,
 ) -> int:
     """Record the runs that end at this step, and count them."""
-
     total = 0
     for first in range(0, len(cells), STRETCH):
         last = min(first + STRETCH, len(cells))

@@ -4,6 +4,7 @@ Pairs run (0, 1), (0, 2), …, (1, 2), …. A pair's score is positive for its f
 that with only two classes it is positive for the second.
 """
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,8 +13,8 @@ from itertools import combinations, pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import jit_allocating
+from widemargin.runtime.arrays import Floats, Indices, add_multiple
+from widemargin.runtime.jit import jit
 
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:
@@ -75,7 +76,8 @@ def combine(sums: ArrayLike) -> Floats:
     if len(table) == 1:
         return np.asarray(table[0].T)
     first, second = pair_table(len(table))
-    return np.asarray((table[first, second - 1] + table[second, first]).T)
+    scores = table[first, second - 1]
+    return np.asarray(np.add(scores, table[second, first], out=scores).T)
 
 
 def leads(pair_scores: Floats, codes: Indices, n_classes: int) -> Floats:
@@ -96,22 +98,24 @@ def class_scores(pair_scores: Floats, n_classes: int, *, break_ties: bool) -> Fl
     """For each row and class, the pairs won. To break ties, the scores add or take less than ⅓."""
     if n_classes == 2:
         return np.hstack([pair_scores < 0, pair_scores >= 0]).astype(np.float64)
-    return _tally(np.ascontiguousarray(pair_scores), n_classes, 1 / 3 if break_ties else 0.0)
+    totals, confidence = np.zeros((2, n_classes, len(pair_scores)))
+    least_win = 0.0 if break_ties else sys.float_info.min
+    _tally(np.ascontiguousarray(pair_scores.T), least_win, totals, confidence)
+    if break_ties:
+        totals += confidence / (3 * (np.abs(confidence) + 1))
+    return totals.T
 
 
-@jit_allocating
-def _tally(pair_scores: Floats, n_classes: int, reach: float) -> Floats:
-    totals, confidence = np.zeros((len(pair_scores), n_classes)), np.zeros(n_classes)
-    for row in range(len(pair_scores)):
-        pair = 0
-        for first in range(n_classes):
-            for second in range(first + 1, n_classes):
-                score = pair_scores[row, pair]
-                totals[row, first if score > 0 or (score == 0 and reach) else second] += 1
-                confidence[first] += score
-                confidence[second] -= score
-                pair += 1
-        for label in range(n_classes):
-            totals[row, label] += reach * confidence[label] / (abs(confidence[label]) + 1)
-            confidence[label] = 0
-    return totals
+@jit
+def _tally(pair_scores: Floats, least_win: float, wins: Floats, confidence: Floats) -> None:
+    """Every array has a column for each row of the data."""
+    pair = 0
+    for first in range(len(wins)):
+        for second in range(first + 1, len(wins)):
+            for row in range(wins.shape[1]):
+                score = pair_scores[pair, row]
+                wins[first, row] += score >= least_win
+                wins[second, row] += not score >= least_win
+            add_multiple(confidence[first], 1.0, pair_scores[pair])
+            add_multiple(confidence[second], -1.0, pair_scores[pair])
+            pair += 1

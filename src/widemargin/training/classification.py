@@ -94,6 +94,6 @@ def fit_pairs(
 
 def _members(codes: Indices, weights: Floats, n_classes: int) -> list[Indices]:
     """The rows with weight in each class, and last those of all classes."""
-    kept = weights.nonzero()[0]
-    kept_codes = codes[kept]
-    return [*(kept[kept_codes == code] for code in range(n_classes)), kept]
+    kept = np.flatnonzero(weights != 0)
+    kept_codes = codes if len(kept) == len(codes) else codes[kept]
+    return [*(kept.compress(kept_codes == code) for code in range(n_classes)), kept]
