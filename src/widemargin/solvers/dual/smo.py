@@ -13,7 +13,6 @@ import numpy as np
 from widemargin.kernels.on_demand import KernelRows, fetch
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_inner
-from widemargin.solvers.dual.problem import DUST
 
 MAX_BLOCK = 2048  # variables, unless their kernel is already at hand
 FLAT = 1e-15  # stands in for a curvature that is not positive, relative to the largest K
@@ -70,8 +69,8 @@ def smo(block: Block, violation: float, target: float, max_iterations: int) -> i
         if not step > 0 or (K.slots[j] < 0 and fetch(K, j) < 0):
             break
         # A step that all but reaches a bound takes it, or rounding would leave a free variable.
-        beta[i] = upper[i] if step >= rise_room * (1 - DUST) else beta[i] + step
-        beta[j] = lower[j] if step >= fall_room * (1 - DUST) else beta[j] - step
+        beta[i] = upper[i] if step >= rise_room * (1 - 1e-15) else beta[i] + step
+        beta[j] = lower[j] if step >= fall_room * (1 - 1e-15) else beta[j] - step
         rise_bar[i], fall_bar[i] = _BARRED * (beta[i] >= upper[i]), 0
         rise_bar[j], fall_bar[j] = 0, _BARRED * (beta[j] <= lower[j])
         _add_difference(slopes, real(step / violation), row, K.store[K.slots[j]])
