@@ -83,6 +83,9 @@ def test_a_long_exact_solve_runs_apart_and_keeps_its_time_limit(monkeypatch):
         exact.Allowance(1, Deadline()).solver(2, 1)([[1, 2], [2, 4]], [1, 0])
     solve = exact.Allowance(1, deadline := Deadline()).solver(2, 1)
     assert solve([[2, 1], [1, 3]], [1, 0]) == [flint.fmpq(3, 5), flint.fmpq(-1, 5)]
+    with monkeypatch.context() as embedded:
+        embedded.setattr(sys, "executable", "")
+        assert solve([[2]], [1]) == [flint.fmpq(1, 2)]
     deadline.abandon()
     with pytest.raises(exact.OutOfReach):
         solve([[2, 1], [1, 3]], [1, 0])

@@ -83,6 +83,13 @@ def test_rows_far_out_keep_their_distances_in_every_group(width):
     np.testing.assert_allclose(panel.matrix(panel), K, atol=1e-13)
 
 
+def test_a_row_just_far_in_double_precision_counts_once_in_single():
+    kernel = Kernel(NAMES.index("rbf"))
+    rows = Rows(np.array([[8, 8, 1e-3]]) / kernel.row_scale)
+    panel = ComputedGram(Embedding(kernel, np.zeros(3)), rows).panel(np.arange(1), np.float32)
+    assert panel.product(np.ones(1), panel) == pytest.approx([1], abs=1e-4)
+
+
 def test_a_small_cache_changes_no_value():
     panel = gram_of(FORMS["wide"][0], Kernel(NAMES.index("rbf"), 0.01)).panel(
         np.arange(700), np.float64

@@ -178,10 +178,32 @@ def test_a_start_from_fewer_rows_ends_at_the_same_optimum(name, noise, monkeypat
     check(name, X, X.sum(axis=1) + noise * values, C=10.0)
 
 
-def test_a_start_from_fewer_rows_counts_towards_max_iter():
+def test_a_low_max_iter_is_all_spent_on_the_data_itself():
     X, values = noisy(50_000, 3)
     with pytest.warns(ConvergenceWarning):
         assert LinearSVC(loss="hinge", max_iter=3).fit(X, values > 0).n_iter_ == 3
+
+
+def awkward_problems(rng):
+    def labels(n, k):
+        return rng.integers(0, k, n)
+
+    joint, hinge = {"multi_class": "crammer_singer"}, {"loss": "hinge"}
+    y = labels(300, 3)
+    yield joint, rng.normal(size=(300, 100)) * 1e-5, y, (y != 1) * 1.0
+    wide = sparse.csr_array(rng.normal(size=(60, 400)))
+    yield joint | {"C": 1e6}, wide, labels(60, 2), 10 ** rng.uniform(-8, 3, 60)
+    yield joint | {"C": 1e-4}, rng.normal(size=(2000, 20)), np.r_[1:5, [0] * 1996], None
+    yield hinge, rng.normal(size=(120, 900)) * 1e4, labels(120, 2), None
+    y = labels(41_000, 3)
+    yield {"C": 1e-4}, rng.normal(size=(41_000, 2)), y, (y != 1) * 1.0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_awkward_problems_end_well_within_max_iter(seed):
+    for options, X, y, weights in awkward_problems(np.random.default_rng(seed)):
+        model = LinearSVC(**options).fit(X, y, weights)
+        assert (model.certificate_.status, model.n_iter_ < 300) == ("optimal", True), options
 
 
 def test_wide_data_on_which_coordinate_descent_crawls():

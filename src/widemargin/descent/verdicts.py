@@ -147,23 +147,23 @@ def _falls_away(
 ) -> Array:
     """Whether f drops nearby by more than any convex function could, without first rising."""
     falls, runs = np.zeros(len(values), dtype=bool), np.arange(len(values))
-    scale, floor = np.maximum(1, lengths(points)), 64 * EPSILON * np.abs(values)
+    scale, noise = np.maximum(1, lengths(points)), 64 * EPSILON * np.abs(values)
     for radius in RADII:
         reach = radius * scale
         probes = points + reach * directions
         if may_bend:
             probes = _onto_valley_floor(objective, probes, directions, reach)
         rise = objective.values(probes) - values
-        doubt = (2 + may_bend) * slopes * reach + floor
+        doubt = (2 + may_bend) * slopes * reach + noise
         has_fallen = rise < -doubt - 1e-12 * reach**2
         falls[runs[has_fallen]] = True
         is_level = (rise <= doubt) & ~has_fallen
         if not is_level.any():
             break
         if not is_level.all():
-            runs, points, values, slopes, directions, scale, floor = (
+            runs, points, values, slopes, directions, scale, noise = (
                 part.compress(is_level, axis=-1)
-                for part in (runs, points, values, slopes, directions, scale, floor)
+                for part in (runs, points, values, slopes, directions, scale, noise)
             )
     return falls
 

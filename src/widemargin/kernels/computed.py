@@ -1,4 +1,4 @@
-"""The built-in kernels, computed from the rows by matrix products."""
+"""The built-in kernels, computed from the rows' inner products."""
 
 from __future__ import annotations
 
@@ -54,10 +54,13 @@ class ComputedPanel(Panel):
         cls, embedding: Embedding, rows: Rows, index: Indices, precision: Precision
     ) -> ComputedPanel:
         embedded, halves = embedding.embed(rows, index, precision)
-        far = (halves > FAR[precision]).nonzero()[0] if embedding.kernel.kind == RBF else index[:0]
-        if len(far):
+        far = index[:0]
+        if embedding.kernel.kind == RBF and (halves > FAR[precision]).any():
             embedded.blank(halves > REMOTE)
             halves = np.minimum(halves, REMOTE)
+            far = np.flatnonzero(
+                np.greater(halves.astype(precision), FAR[precision])
+            )  # as in tiles
         side = Side(embedded.storage, halves.astype(precision), np.arange(len(index)))
         return cls(embedding.kernel, precision, embedded, side, True, rows, index, far)
 

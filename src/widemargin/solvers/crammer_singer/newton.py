@@ -39,7 +39,7 @@ def newton(design: Design, rows: Smoothed, monitor: Monitor, theta: Floats) -> N
         if is_limiting or promised <= ROUNDING * primal:
             rows = rows._replace(anchors=shares, pull=max(rows.pull / SHARPENING, LEAST_PULL))
         near = _near_rows(rows)
-        if len(near) < NEAR_SHARE * len(truth):
+        if 0 < len(near) < NEAR_SHARE * len(truth):
             theta, promised = _minimise(design.take(near), rows.take(near), theta, monitor)
         else:
             theta, promised = _minimise(design, rows, theta, monitor, FIRST_STEPS)
@@ -102,7 +102,7 @@ def _newton_step(
     # Shifting every free intercept alike changes nothing, so that direction needs a little ridge.
     penalties = design.penalties.copy()
     if design.is_free:
-        penalties[-1] = 1e-9 * stiffness[torn].sum() or 1.0
+        penalties[-1] = 1e-9 * stiffness[torn].sum() or stiffness.max() or 1.0
     work = (len(torn) + gradient.size) * gradient.size**2
     if work <= (SCARCE_DIRECT_WORK if len(torn) < 2 * gradient.size else DIRECT_WORK):
         hessian = _hessian(part, is_shared[torn], stiffness[torn])

@@ -26,18 +26,19 @@ def solve_crammer_singer(
     settings: Settings,
     start: Start | None,
 ) -> LinearSolution:
+    def solve_small(small: Design, limits: Settings) -> LinearSolution:
+        return solve_crammer_singer(small, codes, costs, n_classes, limits, None)
+
     monitor, shares = Monitor(settings), np.eye(n_classes)[codes]
-    start = start or from_row_space(
-        design, lambda small: solve_crammer_singer(small, codes, costs, n_classes, settings, None)
-    )
+    start = start or from_row_space(solve_small, design, settings)
     theta = np.zeros((n_classes, design.width)) if start is None else start.theta
     if start is not None and start.multipliers.shape == shares.shape:
         shares = start.multipliers.copy()
     rows = Smoothed(codes, costs, np.empty(shares.shape), shares, WARM_PULL)
-    if start is not None and start.iterations:
+    if start is not None and start.may_be_optimal:
         monitor.iterations = start.iterations
         check(design, rows, monitor, theta)
-        if monitor.is_finished:
+        if monitor.is_optimal:
             return monitor.solution()
     entries = design.rows.n_entries
     allowance = LEAST_SWEEPS * entries + min(ENTRIES_EACH * theta.size, MOST_SWEEPS * entries)

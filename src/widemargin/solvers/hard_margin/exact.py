@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from subprocess import SubprocessError
+from subprocess import CalledProcessError, TimeoutExpired
 from typing import Any
 
 import flint
@@ -52,8 +52,12 @@ class Allowance:
         seconds = self.deadline.seconds_left
         try:
             return integer_system.solve_apart(system, target, seconds if seconds < 1e6 else None)
-        except SubprocessError as error:  # out of time, or of memory
+        except TimeoutExpired as error:
             raise OutOfReach from error
+        except (OSError, TypeError, EOFError, CalledProcessError) as error:
+            if getattr(error, "returncode", 0) < 0:  # killed, as for want of memory
+                raise OutOfReach from error
+            return integer_system.solve(system, target)  # an embedded Python cannot start another
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def solve_apart(system: list[list[Any]], target: list[int], seconds: float | Non
     done = subprocess.run(
         [sys.executable, "-P", __file__],
         input=marshal.dumps(([list(map(int, row)) for row in system], target)),
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))},
         capture_output=True,
         timeout=seconds,
         check=True,

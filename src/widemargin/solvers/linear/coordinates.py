@@ -61,6 +61,7 @@ def coordinate_descent(
         if is_promising or gap < woken_at / WAKE_AFTER:
             active, woken_at = sweeper.wake(), gap
     theta[..., -1] = scalars[INTERCEPT] / (design.lift or 1.0)
+    monitor.renew_patience()
     return theta
 
 

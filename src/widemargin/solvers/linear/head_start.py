@@ -22,15 +22,27 @@ TALL, TALL_ROWS = 10, 40_000  # times the sample's rows; and at least, to repay 
 ROUGH_TOL = 0.03
 REACH = 0.5  # in score, beyond the margin: the rows that the next plane may bring inside it
 NEAR_SHARE, NEAR_ROUNDS = 0.3, 3
+LEAST_ITERATIONS = 100  # a lower limit on them is all kept for the data itself
+GRAM_RATE = 5e9  # multiplications for each second of a time limit; a tenth of what a core does
+
+
+def for_one_class(design: Design, loss: Loss) -> Start | None:
+    """If only one side has any weight, a free intercept alone brings the objective to 0."""
+    side = np.sign(loss.targets @ loss.costs)
+    if not (design.is_free and loss.is_one_sided) or (loss.targets != side) @ loss.costs:
+        return None
+    theta = np.append(np.zeros(design.width - 1), side)
+    return Start(theta, np.zeros(len(design.rows)), may_be_optimal=True)
 
 
 def from_fewer_rows(solve: Solver, design: Design, loss: Loss, settings: Settings) -> Start | None:
     """Solve a sample, and then just the rows near its margin if they are few."""
     count = len(design.rows)
     size = max(SAMPLE_ROWS, SAMPLE_EACH * design.width, count // SAMPLE_RATIO)
-    if count < max(TALL * size, TALL_ROWS) or not loss.is_one_sided or settings.max_iterations == 0:
+    is_tall = count >= max(TALL * size, TALL_ROWS)
+    if not (is_tall and loss.is_one_sided and (limits := _limits(settings))):
         return None
-    quiet = replace(settings, report=None)
+    quiet = replace(limits, report=None)
     sample, sample_loss = _sample(loss, size)
     rough = replace(quiet, tol=max(settings.tol, ROUGH_TOL))
     found = solve(design.take(sample), sample_loss, rough, None)
@@ -44,11 +56,17 @@ def from_fewer_rows(solve: Solver, design: Design, loss: Loss, settings: Setting
         near = is_near.nonzero()[0]
         if len(near) > NEAR_SHARE * count:
             break
-        part = replace(start, multipliers=start.multipliers[near])
+        part = Start(start.theta, start.multipliers[near], start.iterations)
         found = solve(design.take(near), loss.take(near), quiet, part)
         start.multipliers[near] = found.multipliers
-        start = Start(found.theta, start.multipliers, found.iterations)
+        start = Start(found.theta, start.multipliers, found.iterations, may_be_optimal=True)
     return start
+
+
+def _limits(settings: Settings) -> Settings | None:
+    """A head start may spend half of the iterations."""
+    limit = settings.max_iterations
+    return None if 0 <= limit < LEAST_ITERATIONS else replace(settings, max_iterations=limit // 2)
 
 
 def _sample(loss: Loss, size: int) -> tuple[Indices, Loss]:
@@ -60,15 +78,18 @@ def _sample(loss: Loss, size: int) -> tuple[Indices, Loss]:
     return sample, part._replace(costs=part.costs * np.repeat(factors, list(map(len, picks))))
 
 
-def from_row_space(design: Design, solve: Callable[[Design], LinearSolution]) -> Start | None:
+def from_row_space(
+    solve: Callable[[Design, Settings], LinearSolution], design: Design, settings: Settings
+) -> Start | None:
     """With a squared penalty w lies in the span of the rows, which wide data has few of."""
-    if (space := design.row_space) is None:
+    has_time = len(design.rows) * design.rows.n_entries < GRAM_RATE * settings.deadline.seconds_left
+    if not (has_time and (limits := _limits(settings)) and (space := design.row_space)):
         return None
     small = Design.of(space.coordinates, bool(design.lift), None if design.is_free else design.lift)
-    found = solve(small)
+    found = solve(small, limits)
     theta = np.empty((*found.theta.shape[:-1], design.width))
     for weights, solved in zip(*np.atleast_2d(theta, found.theta), strict=True):
         w, b = small.plane(solved)
         weights[:] = design.weighted_sum(space.factors(w), Workers())
         weights[-1] = b / (design.lift or 1.0)
-    return Start(theta, found.multipliers, found.iterations)
+    return Start(theta, found.multipliers, found.iterations, may_be_optimal=True)

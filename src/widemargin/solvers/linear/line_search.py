@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-MAX_TRIES = 40
+MAX_TRIES, GROWTH = 40, 8
 FLAT = 1e-3  # a slope this small beside the first is as good as zero
 
 
@@ -18,10 +18,8 @@ def exact_length(derivatives: Callable[[float], tuple[float, float]], first_slop
             return length
         low, high = ((length, slope), high) if slope < 0 else (low, (length, slope))
         length = length - slope / bend if bend > 0 else math.inf
-        if not low[0] < length < high[0]:
-            length = (
-                4 * low[0]
-                if high[0] == math.inf
-                else low[0] + (high[0] - low[0]) / (2 if low[0] else 8)
-            )
+        if high[0] == math.inf:  # on a flat stretch the bend says nothing of where it ends
+            length = min(length, GROWTH * low[0])
+        elif not low[0] < length < high[0]:
+            length = low[0] + (high[0] - low[0]) / (2 if low[0] else 8)
     return low[0]

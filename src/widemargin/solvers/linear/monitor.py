@@ -23,6 +23,7 @@ class Start:
     theta: Floats
     multipliers: Floats
     iterations: int = 0  # that this fit spent to get there
+    may_be_optimal: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,10 @@ class Monitor:
     @property
     def is_finished(self) -> bool:
         return self.is_optimal or self.is_spent or self._idle > PATIENCE
+
+    def renew_patience(self) -> None:
+        """For a method that takes over from another."""
+        self._idle = 0
 
     def record(self, theta: Floats, primal: float, multipliers: Floats, dual: float) -> None:
         """Keep the best of each side. The multipliers must be feasible."""

@@ -9,14 +9,14 @@ from widemargin.runtime.arrays import Floats
 from widemargin.solvers.linear.coordinates import LEAST_ENTRIES, RowSweeper, coordinate_descent
 from widemargin.solvers.linear.curvature import BLAS_ADVANTAGE, MAX_DIRECT
 from widemargin.solvers.linear.design import Design
-from widemargin.solvers.linear.head_start import from_fewer_rows, from_row_space
+from widemargin.solvers.linear.head_start import for_one_class, from_fewer_rows, from_row_space
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, check
 from widemargin.solvers.linear.newton import newton
 from widemargin.solvers.linear.terms import RowTerms
 from widemargin.solvers.settings import Settings
 
-HEAD_START = 0.35  # coordinate descent may spend this share of what Newton's matrices would cost
+SWEEPS_SHARE = 0.35  # coordinate descent may spend this share of what Newton's matrices would cost
 LEAST_SWEEPS, MOST_SWEEPS = 4, 300  # its allowance, in passes over all the data
 WARM_PULL = 0.1  # a start near the optimum needs this much less smoothing
 
@@ -27,28 +27,34 @@ def solve_linear(
     settings: Settings,
     start: Start | None = None,
     accept: Callable[[Floats], bool] | None = None,
+    *,
+    is_wide: bool = False,
 ) -> LinearSolution:
-    """Coordinate descent goes first where Newton's matrices are dear, and Newton finishes."""
+    """Coordinate descent goes first where Newton's matrices are dear, and Newton finishes.
+
+    It also does if these rows stand for wide ones, which are nearly orthogonal.
+    """
     monitor, entries = Monitor(settings, accept), max(design.rows.n_entries, LEAST_ENTRIES)
     theta, multipliers = np.zeros(design.width), np.zeros(len(design.rows))
-    pull = first_pull(loss)
-    solve = partial(solve_linear, accept=accept)
+    pull, solve_wide = first_pull(loss), partial(solve_linear, accept=accept, is_wide=True)
     start = (
-        start
-        or from_row_space(design, lambda small: solve(small, loss, settings))
+        for_one_class(design, loss)
+        or start
+        or from_row_space(lambda small, limits: solve_wide(small, loss, limits), design, settings)
         or from_fewer_rows(solve_linear, design, loss, settings)
     )
     if start is not None:
         theta, multipliers, pull = start.theta, start.multipliers.copy(), WARM_PULL * pull
         monitor.iterations = start.iterations
-        if start.iterations and multipliers.any():
+        if start.may_be_optimal:
             check(design, loss, monitor, theta, multipliers)
-            if monitor.is_finished:
+            if monitor.is_optimal:
                 return monitor.solution()
     elif design.is_free and not loss.is_one_sided:
         theta[-1] = np.average(loss.targets, weights=loss.costs)
 
-    allowance = min(HEAD_START * _newton_cost(design), MOST_SWEEPS * entries)
+    cost = np.inf if is_wide else _newton_cost(design)
+    allowance = min(SWEEPS_SHARE * cost, MOST_SWEEPS * entries)
     if allowance >= LEAST_SWEEPS * entries:
         sweeper = RowSweeper(design, loss, multipliers, theta[-1], settings.workers)
         theta = coordinate_descent(sweeper, design, monitor, allowance)

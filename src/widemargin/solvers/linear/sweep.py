@@ -45,7 +45,8 @@ def sweep(X: Storage, loss: Loss, iterate: Iterate, rows: Indices, reach: float)
     """
     theta, multipliers, curvatures, lift, scalars = iterate
     n_kept = 0
-    b, excess, linear, gap, worst = scalars[0], scalars[1], scalars[2], scalars[3], scalars[4]
+    b, excess, linear = scalars[INTERCEPT], scalars[EXCESS], scalars[LINEAR]
+    gap, worst = scalars[GAP], scalars[WORST]
     for place in range(len(rows)):
         # Rows come in random order, so each would otherwise wait for memory several times.
         later = rows[min(place + 2 * AHEAD, len(rows) - 1)]
@@ -70,5 +71,6 @@ def sweep(X: Storage, loss: Loss, iterate: Iterate, rows: Indices, reach: float)
         linear += cost * (row_dual(loss, target, new) - row_dual(loss, target, old))
         gap += cost * (row_loss(loss, row, residual) - row_dual(loss, residual, old))
         worst = max(worst, abs(new - old) * (pull + loss.ridge))
-    scalars[0], scalars[1], scalars[2], scalars[3], scalars[4] = b, excess, linear, gap, worst
+    scalars[INTERCEPT], scalars[EXCESS], scalars[LINEAR] = b, excess, linear
+    scalars[GAP], scalars[WORST] = gap, worst
     return n_kept
