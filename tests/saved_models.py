@@ -25,7 +25,8 @@ SPARSE = sparse.csr_array(np.hstack([X * (X > 0), np.zeros((60, 60))]))
 ONE_HOT = np.hstack([np.eye(k)[np.arange(2100) % k] for k in (3, 4, 5)]) + 2
 
 MODELS = {
-    "svc": (lambda: wm.SVC(probability=True, class_weight={"a": 2.0}).fit(X, THREE), X),
+    "svc": (lambda: wm.SVC(probability=True).fit(X, THREE), X),
+    "svc-weighted": (lambda: wm.SVC(class_weight={"a": 2.0}).fit(X, THREE), X),
     "svc-sparse": (lambda: wm.SVC().fit(SPARSE, TWO), SPARSE),
     "svc-one-hot": (lambda: wm.SVC().fit(ONE_HOT, ONE_HOT[:, 0] > ONE_HOT[:, 4]), ONE_HOT[:60]),
     "svc-precomputed": (lambda: wm.SVC(kernel="precomputed").fit(X @ X.T, THREE), X @ X.T),

@@ -159,3 +159,22 @@ def test_training_from_a_pipe_imports_no_scikit_learn(tmp_path):
     data = b"1.2 1:1\n1.7 1:5\n1.2 1:2\n1.7 1:6\n"
     subprocess.run([sys.executable, "-c", script], input=data, cwd=tmp_path, check=True)
     assert load(tmp_path / "m").predict({"x": [1.5, 5.5]}).tolist() == [1.2, 1.7]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("fit a.csv -c 2", "There is no option -c"),
+        ("fit a.csv a.model", "To name an output, use -o"),
+        ("fit a.csv b.csv", "only Parquet files can be combined"),
+        ("fit a.csv -o b.csv", "b.csv looks like data"),
+        ("predict m a.csv -o out.xlsx", "written as CSV"),
+    ],
+)
+def test_slips_on_the_command_line(words, message, tmp_path, monkeypatch, said):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a.csv", "b.csv"):
+        (tmp_path / name).write_text("x,y\n0,a\n1,b\n")
+    assert main(words.split()) == 2
+    assert message in said()
+    assert (tmp_path / "b.csv").read_text() == "x,y\n0,a\n1,b\n"

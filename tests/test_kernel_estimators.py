@@ -194,3 +194,22 @@ def test_many_small_pairs_are_solved_as_one_at_a_time(kind, kernel):
         single.certificate_.primal_objective
     )
     assert np.abs(batched.predict_proba(X) - single.predict_proba(X)).mean() < 0.02
+
+
+def test_classes_too_small_to_hold_out_keep_their_votes():
+    rng = np.random.default_rng(0)
+    centres, y, truth = (
+        rng.normal(size=(30, 64)),
+        np.repeat(range(30), [1, 2, 3, 5, 10] * 6),
+        np.arange(300) % 30,
+    )
+    X, unseen = (centres[codes] + rng.normal(size=(len(codes), 64)) for codes in (y, truth))
+    plain, model = SVC(C=10).fit(X, y), SVC(C=10, probability=True, random_state=0).fit(X, y)
+    assert model.score(unseen, truth) > plain.score(unseen, truth) - 0.03
+    assert log_loss(truth, model.predict_proba(unseen)) < 2  # scikit-learn's is 2.8
+
+
+def test_probabilities_say_that_they_undo_class_weights():
+    X, y = np.arange(40.0)[:, None], np.arange(40) > 30
+    with pytest.warns(UserWarning, match="undoes most of the class weights"):
+        SVC(probability=True, class_weight="balanced").fit(X, y)

@@ -322,3 +322,59 @@ def test_the_report_is_offline_and_keeps_text_as_text(choices, tmp_path):
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert not any(text in page for text in ("<script", "<b>", "http:", "https:"))
     assert all(text in page for text in ("&lt;script&gt;alert", "비율", "Certificate", "image/svg"))
+
+
+def incomes(n=1500):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"income": rng.normal(36_000, 9000, n).round(), "age": rng.random(n)})
+    return frame.assign(rich=frame["income"] > 36_000)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("rows", [[3], [0, 700, 1499], range(0, 1500, 40)], ids=len)
+def test_placeholders_do_not_flatten_a_column(rows, kernel):
+    clean, dirty = incomes(), incomes()
+    dirty.loc[list(rows), "income"] = 999_999_999 - np.arange(len(rows))
+    model = fit_table(dirty, kernel=kernel)
+    assert min(model.score(clean), model.summary.evaluation.score) > 0.9
+    assert "very far from the rest, reaching 999999999" in str(model)
+
+
+def test_a_placeholder_does_not_set_the_target_s_scale():
+    clean, dirty = (incomes().drop(columns="rich").eval("y = 2 * income") for _ in range(2))
+    dirty.loc[5, "y"] = -999_999_999
+    assert fit_table(dirty).score(clean) > 0.95
+
+
+def test_a_long_tail_is_standardised_as_it_is():
+    frame = incomes().assign(income=np.random.default_rng(0).lognormal(0, 1.5, 1500))
+    encoded = fit_table(frame).transform(frame)
+    assert encoded.std(axis=0) == pytest.approx([1, 1])
+
+
+def test_a_row_of_totals_is_named():
+    frame = incomes(50).drop(columns="rich")
+    with pytest.raises(ValueError, match="total of the rows above"):
+        fit_table(pd.concat([frame, frame.sum().to_frame().T]))
+
+
+def test_remarks_on_free_text_and_on_a_neglected_class():
+    texts = {"review": [f"review {n} words" for n in range(200)], "y": ["a"] * 190 + ["b"] * 10}
+    said = str(fit_table(texts))
+    assert "Turn free text into numbers" in said
+    assert "is 50.00%. --class-weight balanced" in said
+
+
+def test_a_column_that_every_row_lacks_is_named():
+    with pytest.warns(UserWarning, match="Every row lacks 'income'"):
+        fit_table(incomes()).predict(incomes(20).assign(income=np.nan))
+
+
+def test_labels_in_place_of_the_target_s_name():
+    with pytest.raises(TypeError, match="must name a column"):
+        fit_table(incomes(), incomes()["rich"])
+
+
+def test_files_joined_end_to_end(tmp_path):
+    (path := tmp_path / "both.csv").write_text(incomes(40).to_csv(index=False) * 2)
+    assert (fit_table(path).summary.n_rows, len(fit_table(path).classes)) == (80, 2)

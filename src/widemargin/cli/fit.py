@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from widemargin.cli.inputs import check_outputs, cluster, reading_of
@@ -18,12 +19,16 @@ from widemargin.tables.target import labelled
 
 NOT_SEPARABLE, UNDECIDED = 1, 3
 LINES_SHOWN = 10
+DATA_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet")
 
 
 def run(arguments: Namespace) -> int:
     given: dict[str, Any] = {f.name: getattr(arguments, f.name, None) for f in fields(Options)}
     given = {name: value for name, value in given.items() if value is not None}
     options = Options(**given, reading=reading_of(arguments))
+    for name in filter(None, (arguments.output, arguments.report)):
+        if Path(name).suffix.lower() in DATA_SUFFIXES and Path(name).exists():
+            raise ValueError(f"{name} looks like data, which this would overwrite.")
     check_outputs([arguments.output, arguments.report], arguments.files)
     batch = None if is_set(arguments.files) else read_whole(arguments.files[0], options.reading)
     try:

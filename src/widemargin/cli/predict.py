@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 
@@ -16,6 +17,7 @@ from widemargin.files.parquet_set import Part, find_parts, is_set
 from widemargin.files.reader import read_batches
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.threads import thread_count
+from widemargin.runtime.wording import listed
 from widemargin.tables.audit import Audit
 from widemargin.tables.loading import as_table_model, read_model
 from widemargin.tables.model import TableModel
@@ -26,6 +28,8 @@ def run(arguments: Namespace) -> int:
     output = None if arguments.output == "-" else arguments.output
     if arguments.json and not output:
         raise ValueError("--json needs -o, since the predictions take up standard output.")
+    if output and Path(output).suffix.lower() in (".xlsx", ".xls", ".parquet"):
+        raise ValueError(f"Predictions are written as CSV, so {output} would not open.")
     check_outputs([output], arguments.files, arguments.model)
     model, reading = as_table_model(read_model(arguments.model)), reading_of(arguments)
     target = replace(model.target, name=arguments.target or model.target.name)
@@ -49,11 +53,15 @@ def run(arguments: Namespace) -> int:
     metric = "R²" if model.classes is None else "accuracy"
     if arguments.json:
         facts = {"n_rows": audit.n_rows, "metric": metric, "score": audit.score}
-        print_json(
-            facts | {"n_scored": audit.n_scored, "n_blank": audit.n_blank, "notices": audit.notices}
-        )
+        facts |= {"n_scored": audit.n_scored, "n_blank": audit.n_blank}
+        print_json(facts | {"n_filled": sum(audit.fills.values()), "notices": audit.notices})
         return 0
     lines = [f"Predicted {audit.n_rows:,} row{'s' * (audit.n_rows > 1)}.", *audit.notices]
+    if fills := audit.fills:
+        where = listed(list(fills), 5)
+        lines.append(
+            f"Missing numbers filled with their mean: {sum(fills.values()):,}, in {where}."
+        )
     if audit.n_blank:
         lines.append(f"Blank rows skipped, which have no row in the output: {audit.n_blank:,}.")
     if audit.score is not None:

@@ -15,6 +15,8 @@ from widemargin.estimators.validation import check_classes, check_targets
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.models.pairs import PairwiseSupport, class_scores
 from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.errors import warn
+from widemargin.training.calibration import CLASS_WEIGHT_CAUTION
 from widemargin.training.class_weights import class_weights
 from widemargin.training.classification import Labelling, fit_pairs
 from widemargin.training.task import Fitter
@@ -33,6 +35,8 @@ class KernelClassifier(Classifier, KernelEstimator):
         factors = class_weights(getattr(self, "class_weight", None), classes, codes, space.weights)
         labelling = Labelling(classes, codes, space.weights * factors[codes])
         fitter, seed = self._fitter(labelling, space.weights), self._calibration_seed()
+        if seed is not None and np.ptp(factors):
+            warn(CLASS_WEIGHT_CAUTION)
         with self._solving() as (settings, progress):
             machines, self._calibration = fit_pairs(
                 space, labelling, fitter, settings, progress, self._previous_guesses(), seed

@@ -41,6 +41,9 @@ def _rows(text: str, layout: Layout) -> tuple[list[pl.Series], Indices, int]:
         lines += (breaks.cum_sum() - breaks).to_numpy()
     cells = pl.DataFrame([stripped(column) for column in cells])
     has_content = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+    if any(layout.names) and len(layout.names) > 1:  # files joined end to end repeat their header
+        is_header = (pl.nth(k).eq_missing(name or None) for k, name in enumerate(layout.names))
+        has_content &= ~cells.select(pl.all_horizontal(is_header)).to_series()
     kept = has_content.arg_true().to_numpy()
     n_blank = int(kept[-1]) + 1 - len(kept) if len(kept) else 0
     return [column.alias("") for column in cells.filter(has_content)], lines[kept], n_blank

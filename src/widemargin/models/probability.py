@@ -6,6 +6,7 @@ import numpy as np
 
 from widemargin.models.pairs import pair_table
 from widemargin.runtime.arrays import Floats
+from widemargin.runtime.blas import single_threaded_blas
 
 FLOOR = 1e-7  # no pair is surer than this, which keeps the coupling regular
 CHUNK_VALUES = 1 << 21
@@ -25,7 +26,8 @@ class Calibration:
         if self.n_classes == 2:
             return np.hstack([1 - pairwise, pairwise])
         n_chunks = 1 + len(scores) * self.n_classes**2 // CHUNK_VALUES
-        return np.concatenate([self._couple(chunk) for chunk in np.array_split(pairwise, n_chunks)])
+        with single_threaded_blas():
+            return np.concatenate(list(map(self._couple, np.array_split(pairwise, n_chunks))))
 
     def _couple(self, pairwise: Floats) -> Floats:
         """Minimise Σ(rⱼᵢpᵢ - rᵢⱼpⱼ)² over p that sums to 1 (Wu, Lin and Weng 2004).

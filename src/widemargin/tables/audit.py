@@ -20,6 +20,7 @@ from widemargin.tables.target import MISSING, UNSEEN, Target, labelled
 from widemargin.training.metrics import explained
 
 EXAMPLES, COLUMNS_SHOWN = 3, 5
+LEAST_ROWS = 10  # in fewer, a column may be empty by chance
 
 
 class _Oddity:
@@ -44,6 +45,7 @@ class Audit:
         self._shift = 0
         self.unseen_categories: defaultdict[str, _Oddity] = defaultdict(_Oddity)
         self.unseen_labels, self._near_labels = _Oddity(), _Oddity()
+        self._gaps = np.zeros(len(encoder.mean), np.intp)
         self._far_columns, self._first_far = Counter[int](), ""
         self._loss, self._truths = 0.0, list[Moments]()
 
@@ -122,6 +124,12 @@ class Audit:
                 f"{self._first_far}, in column {', '.join(repr(names[c]) for c, _ in common)}. "
                 "Those predictions are guesses."
             )
+        if self.n_rows >= LEAST_ROWS and (
+            empty := [name for name, count in self.fills.items() if count == self.n_rows]
+        ):
+            notices.append(
+                f"Every row lacks {listed(empty, COLUMNS_SHOWN)}, and got the training mean."
+            )
         known = listed(self.target.spellings, 6)
         if self._near_labels.count:
             notices.append(
@@ -137,6 +145,12 @@ class Audit:
             )
         return notices
 
+    @property
+    def fills(self) -> dict[str | int, int]:
+        """The number of gaps in each column that has any, most first."""
+        names, order = self.schema.number_names, np.argsort(-self._gaps, kind="stable")
+        return {names[k]: int(self._gaps[k]) for k in order[: np.count_nonzero(self._gaps)]}
+
     def _truth_column(self, table: Table) -> str | None:
         name = table.match(self.target.name)
         return None if name in self.schema.expected.names else name
@@ -147,6 +161,8 @@ class Audit:
             if (is_unseen := (codes < 0) & (keys != "").to_numpy()).any():
                 written = table.columns[table.find_column(column.name)]
                 self.unseen_categories[column.name].add(written.filter(is_unseen))
+        if not self.schema.is_sparse:
+            self._gaps += np.isnan(cells.numbers).sum(axis=0)
         rows, columns = self.encoder.far_cells(cells)
         if len(rows) and not self.n_far:
             unit = "row" if table.is_typed else "line"

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from scipy import sparse
 
-from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.tables.columns import Cells
+from widemargin.tables.spread import Spread
 
 MAX_CATEGORIES = 10_000  # the commonest of a column; the rest encode as all zeros
 SPARSE_FROM = 8  # encoded columns for each column of the table
@@ -23,30 +24,14 @@ FAR = 3  # deviations beyond the training range
 class Profile(NamedTuple):
     """What an encoder learns from some rows. Those of several batches can be pooled."""
 
-    moments: Moments  # of the cells that are not missing
-    low: Floats
-    high: Floats
+    spread: Spread
     n_stored: Array | None  # in each column, if sparse
     categories: list[Counter[str]]
 
     @classmethod
     def of(cls, cells: Cells) -> "Profile":
         X, categories = cells.numbers, [_commonest(keys) for keys in cells.texts]
-        count, n_stored = np.full(X.shape[1], X.shape[0]), None
-        if sparse.issparse(X):
-            low, high, n_stored = (
-                X.min(axis=0).toarray(),
-                X.max(axis=0).toarray(),
-                X.count_nonzero(0),
-            )
-        else:
-            low, high = np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
-            if (is_gap := np.isnan(X)).any():
-                count = count - is_gap.sum(axis=0)
-                X = np.where(is_gap, np.nansum(X / np.maximum(count, 1), axis=0), X)
-        mean, deviation = column_moments(Rows(X)) if X.shape[1] else (low, low)
-        deviation = deviation * np.sqrt(X.shape[0] / np.maximum(count, 1))
-        return cls(Moments(count, mean, deviation), low.ravel(), high.ravel(), n_stored, categories)
+        return cls(Spread.of(X), X.count_nonzero(0) if sparse.issparse(X) else None, categories)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +43,13 @@ class Encoder:
     scale: Floats
     least: Floats  # a value outside these is far outside the training range
     most: Floats
+    is_capped: NDArray[np.bool_]  # whether such a value is brought back to them
     categories: tuple[tuple[str, ...], ...] = ()
 
     @classmethod
     def learn(cls, profiles: Sequence[Profile], *, standardises: bool) -> "Encoder":
-        count, mean, deviation = Moments.pooled([profile.moments for profile in profiles])
-        low = np.min([profile.low for profile in profiles], axis=0)
-        high = np.max([profile.high for profile in profiles], axis=0)
+        pooled = Spread.pooled([profile.spread for profile in profiles])
+        (count, mean, deviation), low, high = pooled.usual if standardises else pooled.whole
         centre, spread = mean, np.where(low < high, deviation, 0.0)
         if (n_stored := profiles[0].n_stored) is not None:
             # By its deviation a rare column would grow huge, so its non-zeros are made about 1.
@@ -75,14 +60,15 @@ class Encoder:
             tuple(sorted(dict(sum(counts, Counter[str]()).most_common(MAX_CATEGORIES))))
             for counts in zip(*(profile.categories for profile in profiles), strict=True)
         )
-        limits = low - FAR * spread, high + FAR * spread
-        return cls(mean, centre * standardises, scale, *limits, categories)
+        least, most = low - FAR * spread, high + FAR * spread
+        is_capped = pooled.is_swamped & standardises
+        return cls(mean, centre * standardises, scale, least, most, is_capped, categories)
 
     @classmethod
     def identity(cls, width: int) -> "Encoder":
         """For a model that came with none. It cannot fill gaps."""
         mean, centre, scale, least, most = np.tile([[np.nan], [0], [1], [-np.inf], [np.inf]], width)
-        return cls(mean, centre, scale, least, most)
+        return cls(mean, centre, scale, least, most, np.zeros(width, bool))
 
     @property
     def is_identity(self) -> bool:
@@ -101,6 +87,8 @@ class Encoder:
         X: Any = cells.numbers
         if not sparse.issparse(X) and (is_gap := np.isnan(X)).any():
             X = np.where(is_gap, self.mean, X)
+        if self.is_capped.any():
+            X = np.where(self.is_capped, X.clip(self.least, self.most), X)
         numbers = Rows(X).standardised(self.centre, self.scale)
         if not self.categories:
             return numbers

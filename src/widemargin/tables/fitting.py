@@ -1,5 +1,6 @@
 """From a raw table to a tuned and scored model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -7,12 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.data.moments import Moments, column_moments
-from widemargin.data.rows import Rows
 from widemargin.distributed.collections import collected
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch, Reading, read_whole
-from widemargin.geometry.diagnosis import swamping_columns
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.errors import UndecidedError, warn
 from widemargin.runtime.progress import Progress
@@ -26,6 +24,8 @@ from widemargin.tables.inference import Omission, infer_schema, libsvm_schema
 from widemargin.tables.model import TableModel
 from widemargin.tables.numeric import split_target
 from widemargin.tables.options import Options
+from widemargin.tables.remarks import on_features, on_target
+from widemargin.tables.spread import Spread
 from widemargin.tables.summary import Evaluation, Summary
 from widemargin.tables.target import Target, choose_target, labelled, merged_labels, tally, task_for
 from widemargin.training.examples import Examples
@@ -76,6 +76,8 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
     >>> fit_table(table, "kind").predict({"ink": ["b"], "size": [8.5]}).tolist()
     ['z']
     """
+    if target is not None and np.ndim(target):
+        raise TypeError("target must name a column of the table. For separate X and y, use SVC.")
     reading = {f.name: options.pop(f.name) for f in fields(Reading) if f.name in options}
     chosen = Options(**options, reading=Reading(**reading))
     model = fit_batch(read_whole(collected(data)[0], chosen.reading), target, chosen)
@@ -93,6 +95,10 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
         name, counts, reading, task_for(table, name, options.task), is_typed=table.is_typed
     )
     truths = target.read(batch, reading)
+    if target.classes is None and _ends_with_total(truths):
+        raise ValueError(
+            f"{table.place(len(truths) - 1, name)}: this is the total of the rows above. Remove it."
+        )
     schema, omissions = choose_schema(features, reading, options)
     cells = schema.read(features, reading, STRAY_ADVICE)
 
@@ -103,12 +109,22 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
     with options.solving() as (settings, progress):
         job = _Job(schema, target, cells, profile, truths, options, settings, progress)
         model, recipe, found, evaluation = job.run(recipe)
-    remarks = [*remarks_on(target, options, schema, [profile], len(batch)), *filter(None, [reason])]
+    remarks = [
+        *on_target(target, options, Spread.of(truths[:, None] * 1.0)),
+        *on_features(schema, options, [profile], len(batch)),
+        *filter(None, [reason]),
+    ]
     if merged := merged_labels(target, counts, reading):
         remarks.append(f"Taken for spellings of the same labels: {listed(merged, 8)}.")
     if not (encoding := schema.dialect.encoding or "utf").startswith("utf"):
         remarks.append(f"The file was read as {encoding}; --encoding overrides that.")
     return summarised(model, len(batch), recipe, evaluation, found, omissions, remarks)
+
+
+def _ends_with_total(values: Floats) -> bool:
+    last, others = values[-1], values[:-1]
+    is_far = len(others) > 5 and abs(last) > 3 * np.abs(others).max()
+    return bool(is_far and math.isclose(last, others.sum(), rel_tol=1e-5))
 
 
 def summarised(
@@ -148,28 +164,10 @@ def tuned(
     return recipe.at(found.best.C, found.best.gamma), found
 
 
-def target_frame(mean: Floats, deviation: Floats) -> tuple[float, float]:
+def target_frame(spread: Spread) -> tuple[float, float]:
     """The centre and scale that standardise a regression target."""
+    _, mean, deviation = spread.usual.moments
     return float(mean[0]), float(deviation[0]) or 1.0
-
-
-def remarks_on(
-    target: Target, options: Options, schema: Schema, profiles: Sequence[Profile], n_rows: int
-) -> list[str]:
-    remarks = []
-    if options.task is None and (target.classes is None or target.classes.dtype.kind in "if"):
-        taken, other = ("values", "classify") if target.classes is None else ("classes", "regress")
-        if len(target.spellings) != 2:
-            remarks.append(
-                f"The target's numbers are taken for {taken}; --task {other} overrides that."
-            )
-    n_numbers = sum(int(profile.moments.count.sum()) for profile in profiles)
-    if n_gaps := n_rows * len(profiles[0].low) - n_numbers:
-        remarks.append(f"Missing numbers filled with their column's mean: {n_gaps:,}.")
-    if not options.scale and len(profiles[0].low):
-        deviations = Moments.pooled([profile.moments for profile in profiles]).deviation
-        remarks += filter(None, [swamping_columns(schema.number_names, deviations)])
-    return remarks
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,7 +218,7 @@ class _Job:
         encoder = Encoder.learn([profile], standardises=self.options.scale)
         targets, centre, scale = self.truths[index], 0.0, 1.0
         if self.target.classes is None:
-            centre, scale = target_frame(*column_moments(Rows(targets[:, None])))
+            centre, scale = target_frame(Spread.of(targets[:, None]))
             targets = (targets - centre) / scale
         examples = Examples(
             encoder.encode(cells),

@@ -48,7 +48,10 @@ def infer_schema(
     categorical = table.categorical.union(map(table.find_column, categorical))
     for name, cells in table.columns.items():
         if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
-            raise ValueError(f"Column {name!r} holds {cells.dtype}. Leave it out with --drop.")
+            raise ValueError(
+                f"Column {name!r} holds {cells.dtype}. Spread it over columns of numbers, "
+                "or leave it out with --drop."
+            )
         if not len(present := cells.filter(~is_missing(cells))):
             omissions.append(Omission(name, "it is empty"))
             continue

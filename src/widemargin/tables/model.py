@@ -121,7 +121,12 @@ class TableModel:
         require(schema.indices is None or (schema.indices.ndim == 1 and schema.indices.size))
         require(schema.indices is None or 0 <= schema.indices[0] <= schema.indices[-1] <= MAX_INDEX)
         require(schema.indices is None or (np.diff(schema.indices) > 0).all())
-        require(all(array.shape == (len(schema.number_names),) for array in arrays))
+        require(
+            all(
+                array.shape == (len(schema.number_names),) for array in (*arrays, encoder.is_capped)
+            )
+        )
+        require(not (schema.is_sparse and encoder.is_capped.any()))
         require(len(encoder.categories) == len(schema.texts))
         require(encoder.width == self.predictor.n_columns)
         require(np.array_equal(self.classes, classes))  # type: ignore[arg-type]
@@ -163,7 +168,7 @@ class TableModel:
         rows = f"{summary.n_rows:,} rows; " if summary else ""
         yield (
             f"{rows}{len(self.encoder.mean):,} number and {len(self.schema.texts):,} text columns "
-            f"make {self.encoder.width:,} features."
+            f"make {self.encoder.width:,} feature{'s' * (self.encoder.width > 1)}."
         )
         settings = ", ".join(f"{name} = {value:.4g}" for name, value in self.settings.items())
         parts = [f"Kernel {predictor.kernel_name}" + f" with {settings}" * bool(settings)]

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from widemargin.data.moments import Moments, column_moments
-from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import Chunk, Chunks
 from widemargin.distributed.collections import require_room
 from widemargin.distributed.survey import Survey
@@ -31,7 +29,6 @@ from widemargin.tables.fitting import (
     STRAY_ADVICE,
     choose_schema,
     fit_batch,
-    remarks_on,
     summarised,
     target_frame,
     tuned,
@@ -39,6 +36,8 @@ from widemargin.tables.fitting import (
 from widemargin.tables.model import TableModel
 from widemargin.tables.numeric import split_target
 from widemargin.tables.options import Options
+from widemargin.tables.remarks import on_features, on_target
+from widemargin.tables.spread import Spread
 from widemargin.tables.summary import Evaluation
 from widemargin.tables.target import Target, choose_target, pooled_tally, tally, task_for
 from widemargin.training.class_weights import class_weights
@@ -120,12 +119,15 @@ def fit_parts(
         if options.tune:
             recipe, found = tuned(job.sample(trial), recipe, options, settings, progress)
         model, evaluation = job.fit_and_score(final, trial, recipe)
-    remarks = remarks_on(seen.target, options, schema, [p for p, _ in everything], n_rows)
-    remarks += filter(None, [reason])
+    remarks = [
+        *on_target(seen.target, options, Spread.pooled([spread for _, spread in everything])),
+        *on_features(schema, options, [profile for profile, _ in everything], n_rows),
+        *filter(None, [reason]),
+    ]
     return summarised(model, n_rows, recipe, evaluation, found, omissions, remarks), seen.sample
 
 
-_Learned = tuple[Profile, Moments]  # of the features, and of the target
+_Learned = tuple[Profile, Spread]  # of the features, and of the target
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,19 +152,14 @@ class _Reader:
         cells = self.schema.read(table, self.reading, STRAY_ADVICE)
         truths, is_held_out = self.target.read(table, self.reading) * 1.0, self.is_held_out(table)
         return [
-            (
-                Profile.of(cells.take(rows)),
-                Moments(len(rows), *column_moments(Rows(truths[rows, None]))),
-            )
-            if len(rows)
-            else None
+            (Profile.of(cells.take(rows)), Spread.of(truths[rows, None])) if len(rows) else None
             for rows in map(np.flatnonzero, (~is_held_out, is_held_out))
         ]
 
     def learn(self, parts: list[_Learned], options: Options, *, skips_held_out: bool) -> "_Reader":
         encoder = Encoder.learn([profile for profile, _ in parts], standardises=options.scale)
-        _, mean, deviation = Moments.pooled([moments for _, moments in parts])
-        frame = target_frame(mean, deviation) if self.target.classes is None else (0.0, 1.0)
+        spread = Spread.pooled([spread for _, spread in parts])
+        frame = target_frame(spread) if self.target.classes is None else (0.0, 1.0)
         return replace(self, encoder=encoder, frame=frame, skips_held_out=skips_held_out)
 
     def chunk(self, table: Table) -> Chunk:

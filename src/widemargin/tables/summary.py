@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.tables.inference import Omission
 from widemargin.tuning.result import Search
 
 OMISSIONS_SHOWN = 10
+LOPSIDED = 0.85  # the commonest class's share
+NEGLECTED = 0.2  # the share of a class that is found
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,3 +70,17 @@ class Summary:
             yield f"Tuned over {len(self.search.tried)} settings."
             yield from self.search.cautions
         yield str(self.evaluation or "Not scored: time or precision ran out.")
+        if self.evaluation and self.evaluation.confusion is not None:
+            yield from _on_rare_classes(self.evaluation.confusion)
+
+
+def _on_rare_classes(confusion: Indices) -> Iterator[str]:
+    """Where one class is far the commonest, accuracy says little."""
+    sizes = confusion.sum(axis=1)
+    if sizes.max() > LOPSIDED * sizes.sum() and np.count_nonzero(sizes) > 1:
+        recalls = confusion.diagonal()[sizes > 0] / sizes[sizes > 0]
+        advice = " --class-weight balanced, without --probability, favours the rare classes."
+        yield (
+            f"Balanced accuracy, which counts every class alike, is {recalls.mean():.2%}."
+            + advice * bool(recalls.min() < NEGLECTED)
+        )

@@ -41,8 +41,10 @@ class Target:
             return NumberColumn(self.name).read_complete(table, reading, advice)
         codes = self.codes(cells := table.columns[table.find_column(self.name)], reading)
         if codes[row := int(codes.argmin())] == MISSING:
+            written = f", as {cells[row]!r} is taken to mean" * isinstance(cells[row], str)
             raise ValueError(
-                f"{table.place(row, self.name)}: the label is missing. Fill it in or drop the row."
+                f"{table.place(row, self.name)}: the label is missing{written}. "
+                "Fill it in or drop the row."
             )
         if codes[row] == UNSEEN:
             raise ValueError(

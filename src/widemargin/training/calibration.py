@@ -13,11 +13,24 @@ from widemargin.training.task import Fitter, Task
 
 MAX_STEPS = 200
 LEAST_SLOPE = 1e-6  # a higher score never means a lower probability
+CLASS_WEIGHT_CAUTION = (
+    "With probabilities on, the predicted class is the likeliest one, which undoes most of the "
+    "class weights. To favour a rare class, fit without probabilities, or lower its threshold."
+)
 
 
 def calibrate_pair(task: Task, fitter: Fitter, machine: Machine, seed: int) -> tuple[float, float]:
     weights = task.space.weights[task.index]  # class weights would bias the probabilities
     return fit_sigmoid(_held_out_scores(task, fitter, machine, seed), task.targets > 0, weights)
+
+
+def presumed_sigmoid(sizes: tuple[int, int], n_classes: int) -> tuple[float, float] | None:
+    """For a pair with too few rows to hold any out, whose own scores would all be about ±1.
+
+    It keeps the machine's boundary. A row on the margin of all its pairs gets the rule of
+    succession's probability.
+    """
+    return (math.log((sum(sizes) + 1) * (n_classes - 1)), 0.0) if min(sizes) < FOLDS else None
 
 
 @jit
@@ -62,8 +75,6 @@ def fit_sigmoid(scores: Floats, is_positive: Array, weights: Floats) -> tuple[fl
 
 def _held_out_scores(task: Task, fitter: Fitter, machine: Machine, seed: int) -> Floats:
     signs, space = task.targets, task.space
-    if min(np.count_nonzero(signs > 0), np.count_nonzero(signs < 0)) < FOLDS:
-        return space.scores(machine, task.index, task.settings)  # too few rows to hold any out
     scores, settings = np.empty(len(signs)), replace(task.settings, report=None)
     for kept, held_out in make_folds(signs, seed):
         guess = machine.guess and Guess.of(machine.guess.expanded()[kept])

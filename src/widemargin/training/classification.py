@@ -12,7 +12,7 @@ from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
-from widemargin.training.calibration import calibrate_pair
+from widemargin.training.calibration import calibrate_pair, presumed_sigmoid
 from widemargin.training.machine import Guess, Machine, constant_machine
 from widemargin.training.parallel import solve_each
 from widemargin.training.small_pairs import Fitted, fit_small_pairs
@@ -51,6 +51,10 @@ def fit_pairs(
         if not space.is_linear and not space.gram.is_cheap:
             at_once = min(at_once, CACHE_SHARES)
 
+    def presumed(place: int) -> tuple[float, float] | None:
+        one, other = (len(members[code]) for code in pairs[place])
+        return presumed_sigmoid((one, other), len(classes)) if one and other else None
+
     def fit(place: int, settings: Settings) -> Fitted:
         positive, negative = pairs[place]
         if not (len(members[positive]) and len(members[negative])):
@@ -71,7 +75,7 @@ def fit_pairs(
             labels=(labels[min(positive, negative)], labels[max(positive, negative)]),
         )
         machine = fitter(task)
-        if calibration_seed is None:
+        if calibration_seed is None or presumed(place):
             return machine, (0.0, 0.0)
         return machine, calibrate_pair(task, fitter, machine, calibration_seed)
 
@@ -88,7 +92,7 @@ def fit_pairs(
     machines, sigmoids = zip(*(fitted[place] for place in range(len(pairs))), strict=True)
     if calibration_seed is None:
         return list(machines), None
-    slopes, offsets = np.array(sigmoids).T
+    slopes, offsets = np.array([presumed(place) or own for place, own in enumerate(sigmoids)]).T
     return list(machines), Calibration(slopes, offsets, len(classes))
 
 

@@ -19,7 +19,10 @@ from widemargin.training.calibration import fit_sigmoid
 from widemargin.training.folds import FOLDS
 
 PATIENCE = 60  # SMO iterations for each variable
+# A pair's facts. Its iterations are -1 if it failed, and its coefficients are β times its scale.
 N_FACTS = 11
+ITERATIONS, SIZE, N_SUPPORT, INTERCEPT, SCALE, NORM = range(6)
+PRIMAL, DUAL, VIOLATION, SLOPE, OFFSET = range(6, N_FACTS)
 
 
 class Classes(NamedTuple):
@@ -47,9 +50,7 @@ class Results(NamedTuple):
     rows: Indices
     spots: Indices
     beta: Floats
-    # For each pair: iterations, or -1 if it failed; rows; support rows; intercept; the factor on β;
-    # ‖w‖; the primal and dual objectives; the violation; and the sigmoid's slope and offset.
-    facts: Floats
+    facts: Floats  # a row for each pair
 
 
 @jit_allocating
@@ -68,20 +69,20 @@ def solve_batch(classes: Classes, batch: Batch, hands: Indices | None, results: 
             costs[k], weights[k] = classes.costs[index[k]], classes.weights[index[k]]
         _assemble(classes, batch, first, second, split, K)
         _solve(K, split, costs, batch, beta, scores, facts)
-        facts[2] = _record(classes, index, split, beta, results, filled)
-        filled += int(facts[2])
-        if hands is not None:
+        facts[N_SUPPORT] = _record(classes, index, split, beta, results, filled)
+        filled += int(facts[N_SUPPORT])
+        if hands is not None and min(split, size - split) >= FOLDS:
             trial, is_positive = np.empty((3, max(size, N_FACTS))), np.empty(size, np.bool_)
-            for hand in range(FOLDS if min(split, size - split) >= FOLDS else 0):
+            for hand in range(FOLDS):
                 for k in range(size):
                     costs[k] = classes.costs[index[k]] * (hands[index[k]] != hand)
                 _solve(K, split, costs, batch, trial[0, :size], trial[1, :size], trial[2])
-                facts[0] = -1 if trial[2, 0] < 0 else facts[0]
+                facts[ITERATIONS] = -1 if trial[2, ITERATIONS] < 0 else facts[ITERATIONS]
                 for k in range(size):
                     scores[k] = trial[1, k] if hands[index[k]] == hand else scores[k]
             for k in range(size):
                 is_positive[k] = k < split
-            facts[9], facts[10] = fit_sigmoid(scores, is_positive, weights)
+            facts[SLOPE], facts[OFFSET] = fit_sigmoid(scores, is_positive, weights)
 
 
 @jit
@@ -106,7 +107,8 @@ def _solve(
     size, n_groups, table = len(K), 2 if batch.nu else 1, np.empty((4, len(K)))
     variables = Variables(table[0], table[1], table[2], np.empty(size, np.int8))
     ends, edges, rows = np.empty((n_groups, 2)), np.empty(n_groups + 1, np.intp), np.arange(size)
-    edges[0], edges[1], edges[n_groups], facts[0], facts[1] = 0, split, size, -1, size
+    edges[0], edges[1], edges[n_groups] = 0, split, size
+    facts[ITERATIONS], facts[SIZE] = -1, size
     iterate, gradient, iterations = Iterate(beta, scores), table[3], 0
     if not _start(K, split, costs, batch.nu, variables, iterate):
         return
@@ -127,9 +129,9 @@ def _solve(
             scores[k] = gradient[k] - variables.linear[k]
     if violation <= tolerance and LEAST_LEVEL < level < np.inf:
         intercept = -(levels[0] + levels[-1]) / 2 / level
-        facts[0], facts[3], facts[4] = iterations, intercept, 1 / level
-        facts[5], facts[6] = math.sqrt(max(square, 0.0)) / level, objective + gap
-        facts[7], facts[8] = objective, violation / level
+        facts[ITERATIONS], facts[INTERCEPT], facts[SCALE] = iterations, intercept, 1 / level
+        facts[NORM], facts[PRIMAL] = math.sqrt(max(square, 0.0)) / level, objective + gap
+        facts[DUAL], facts[VIOLATION] = objective, violation / level
         for k in range(size):
             scores[k] = scores[k] / level + intercept
 
