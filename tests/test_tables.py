@@ -378,3 +378,10 @@ def test_labels_in_place_of_the_target_s_name():
 def test_files_joined_end_to_end(tmp_path):
     (path := tmp_path / "both.csv").write_text(incomes(40).to_csv(index=False) * 2)
     assert (fit_table(path).summary.n_rows, len(fit_table(path).classes)) == (80, 2)
+
+
+@pytest.mark.parametrize("label", ["Gië Révî-Boçfülé", "Viso 👨‍🎨 ✅"])
+def test_utf_8_is_never_taken_for_a_code_page(label, tmp_path):
+    frame = incomes(200).assign(rich=lambda frame: np.where(frame["rich"], label, "0"))
+    frame.to_csv(path := tmp_path / "d.csv", index=False)
+    assert fit_table(path).classes.tolist() == ["0", label]

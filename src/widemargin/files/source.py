@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import math
 import os
 import re
 import sys
@@ -18,6 +19,13 @@ MAX_BYTES = 2 << 30  # of a file that is read whole, once unzipped
 BLOCK_BYTES = 1 << 24  # also the limit on one row of a file that is streamed
 _OPENING_QUOTE = re.compile(r'"(?<!\w")(?=[^\s,;])')  # unlike a mark for inches
 GZIP_SIGNATURE = b"\x1f\x8b"
+# Those in which spreadsheets and databases export. Rarer ones would only win by chance.
+ENCODINGS = [
+    *("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *("cp949", "cp932", "euc_jp", "gb18030", "cp950", "cp874"),
+    *(f"cp{page}" for page in range(1250, 1258)),
+]
+TIDY_TEXT, MESSY_TEXT = 0.2, 1.0  # on charset-normalizer's scale
 
 
 def byte_blocks(path: str | os.PathLike[str]) -> Iterator[bytes]:
@@ -52,14 +60,18 @@ def check_size(size: int) -> None:
 
 
 def find_encoding(sample: bytes, usual: str | None = None) -> str:
-    """A short file fits many encodings. If `usual` is among them, it is the one."""
-    matches = charset_normalizer.from_bytes(sample)
-    if (best := matches.best()) is None:
+    """A short file fits many encodings. UTF-8 is the one if it is among them, and then `usual`."""
+    # By default the library rules out text that looks messy, as real names with accents can.
+    matches = charset_normalizer.from_bytes(sample, threshold=math.inf, cp_isolation=ENCODINGS)
+    fits = {name: match.chaos for match in matches for name in match.could_be_from_charset}
+    best = next(iter(fits), "")
+    if best.startswith("utf"):
+        return best
+    if fits.keys() & {"ascii", "utf_8"}:  # later blocks may go beyond ASCII
+        return "utf_8"
+    if fits.get(best, math.inf) > MESSY_TEXT:
         raise ValueError("The file is not text in a known encoding. Name one with --encoding.")
-    is_unicode = best.bom or best.encoding in ("ascii", "utf_8")
-    if usual and not is_unicode and any(usual in match.could_be_from_charset for match in matches):
-        return usual
-    return best.encoding.replace("ascii", "utf_8")  # later blocks may go beyond ASCII
+    return usual if usual and fits.get(usual, math.inf) <= TIDY_TEXT else best
 
 
 def text_blocks(blocks: Iterator[bytes], encoding: str) -> Iterator[str]:

@@ -13,7 +13,7 @@ from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats
 
-FENCE = 20  # times the distance between the quartiles; a cell further beyond them is wild
+FENCE = 100  # times the distance between the quartiles; a cell further beyond them is wild
 SWAMPING = 10  # wild cells are set aside only if they multiply the deviation by this
 QUARTILE_ROWS = 1000
 
