@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widemargin.kernels.computed import spans
+from widemargin.kernels.computed_panel import spans
 from widemargin.kernels.gram import Panel
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_vectorised

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from widemargin.data.rows import Rows
-from widemargin.kernels.computed import FAR, ComputedPanel
+from widemargin.kernels.computed_panel import FAR, ComputedPanel
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import RBF
 from widemargin.kernels.gram import Precision

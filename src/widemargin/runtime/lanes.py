@@ -19,6 +19,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 from widemargin.runtime.arrays import Array
 
 LANE_BYTES, CACHE_LINE = 256, 64
+MOST_LANES = LANE_BYTES // 4  # in single precision
 # Whether lanes take only 4 of 32 registers, rather than 8 of 16, so that two sums fit at once.
 ARE_REGISTERS_WIDE = "+avx512f" in (
     get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES

@@ -124,9 +124,8 @@ class Audit:
                 f"{self._first_far}, in column {', '.join(repr(names[c]) for c, _ in common)}. "
                 "Those predictions are guesses."
             )
-        if self.n_rows >= LEAST_ROWS and (
-            empty := [name for name, count in self.fills.items() if count == self.n_rows]
-        ):
+        empty = [name for name, count in self.fills.items() if count == self.n_rows >= LEAST_ROWS]
+        if empty:
             notices.append(
                 f"Every row lacks {listed(empty, COLUMNS_SHOWN)}, and got the training mean."
             )

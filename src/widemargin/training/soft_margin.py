@@ -53,6 +53,8 @@ class CFitter:
 
 @dataclass(frozen=True)
 class NuFitter:
+    """The same, with ν in place of C."""
+
     nu: float
 
     def __call__(self, task: Task) -> Machine:

@@ -125,10 +125,8 @@ class _Stage:
             self._window = self._open_window()
             # Where few rows will move, plain SMO on all of them is quickest. If that was a wrong
             # guess its store fills up, and blocks take over.
-            if (
-                len(state.ends) == len(self._offsets) == 1
-                and ONE_BLOCK < len(self.rows) <= MAX_BLOCK
-            ):
+            is_plain = len(state.ends) == len(self._offsets) == 1
+            if is_plain and ONE_BLOCK < len(self.rows) <= MAX_BLOCK:
                 K = self._window.panel.on_demand()
         chosen = self.rows if K else self._choose()
 
