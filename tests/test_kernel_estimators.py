@@ -19,6 +19,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, ScaleWarning
+from widemargin.models import predictor
+from widemargin.models.kernel_model import KernelModel
 
 X, y = make_classification(300, 6, n_informative=4, n_classes=4, random_state=0)
 NAMES = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]
@@ -213,3 +215,19 @@ def test_probabilities_say_that_they_undo_class_weights():
     X, y = np.arange(40.0)[:, None], np.arange(40) > 30
     with pytest.warns(UserWarning, match="undoes most of the class weights"):
         SVC(probability=True, class_weight="balanced").fit(X, y)
+
+
+@pytest.mark.parametrize("method", ["predict", "decision_function", "predict_proba"])
+def test_many_rows_are_answered_a_block_at_a_time(method, monkeypatch):
+    X, y = np.random.default_rng(0).normal(size=(300, 3)), np.arange(300) % 6
+    answer = getattr(SVC(probability=True).fit(X, y), method)
+    whole, sizes, score = answer(X), [], KernelModel.scores
+
+    def noting(model, rows, *rest, **options):
+        sizes.append(len(rows))
+        return score(model, rows, *rest, **options)
+
+    monkeypatch.setattr(predictor, "SCORES_AT_ONCE", 15 * 100)
+    monkeypatch.setattr(KernelModel, "scores", noting)
+    assert answer(X) == pytest.approx(whole)
+    assert sizes == [100, 100, 100]

@@ -52,11 +52,13 @@ class KernelClassifier(Classifier, KernelEstimator):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         calibration = getattr(self, "_calibration", None)
-        scores = self._scores(X, signs_only=not (calibration or self.break_ties))
-        if calibration:
-            codes = calibration.probabilities(scores).argmax(axis=1)
-        else:
-            codes = self._model.winners(scores, break_ties=self.break_ties)
+
+        def winners(scores: Floats) -> Array:
+            if calibration:
+                return np.asarray(calibration.probabilities(scores).argmax(axis=1))
+            return self._model.winners(scores, break_ties=self.break_ties)
+
+        codes = self._scores(X, winners, signs_only=not (calibration or self.break_ties))
         return np.asarray(self.classes_[codes])
 
     @lazy_on_dask
@@ -65,12 +67,7 @@ class KernelClassifier(Classifier, KernelEstimator):
 
         With more, a score for each class ("ovr") or for each pair of classes ("ovo").
         """
-        scores = self._scores(X)
-        if len(self.classes_) == 2:
-            return scores[:, 0]
-        if self.decision_function_shape == "ovo":
-            return scores
-        return class_scores(scores, len(self.classes_), break_ties=True)
+        return self._scores(X, self._decisions)
 
     @lazy_on_dask
     def signed_distance(self, X: Any) -> Floats:
@@ -94,6 +91,13 @@ class KernelClassifier(Classifier, KernelEstimator):
         if self._model.planes is None:
             raise AttributeError("hyperplane_ is only available when using a linear kernel")
         return hyperplanes(self._model.planes, self._model.intercepts)
+
+    def _decisions(self, scores: Floats) -> Floats:
+        if len(self.classes_) == 2:
+            return scores[:, 0]
+        if self.decision_function_shape == "ovo":
+            return scores
+        return class_scores(scores, len(self.classes_), break_ties=True)
 
     def _fitter(self, labelling: Labelling, sample_weights: Floats) -> Fitter:
         raise NotImplementedError

@@ -50,12 +50,12 @@ class _SoftMarginClassifier(KernelClassifier, SoftMarginEstimator):
     @lazy_on_dask
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class, in the order of `classes_`."""
-        scores = self._scores(X)
+        check_is_fitted(self)
         if self._calibration is None:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-        return self._calibration.probabilities(scores)
+        return self._scores(X, self._calibration.probabilities)
 
     @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
     @lazy_on_dask

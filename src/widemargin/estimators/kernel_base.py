@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.data.rows import Rows
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.validation import (
     check_parameters,
@@ -17,8 +18,8 @@ from widemargin.estimators.validation import (
 from widemargin.files.saved_estimator import SavedEstimator
 from widemargin.models.kernel_model import KernelModel
 from widemargin.models.pairs import PairwiseSupport
-from widemargin.models.predictor import Predictor
-from widemargin.runtime.arrays import Floats
+from widemargin.models.predictor import Predictor, in_blocks
+from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.threads import thread_count
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
@@ -121,19 +122,25 @@ class KernelEstimator(Estimator):
         self._hold(saved.predictor.kernel_model)
         self._calibration = saved.predictor.calibration
 
-    def _scores(self, X: Any, *, signs_only: bool = False) -> Floats:
-        """A column for each pair of classes, or just one."""
+    def _scores(
+        self, X: Any, then: Callable[[Floats], Array] = np.asarray, *, signs_only: bool = False
+    ) -> Array:
+        """A column for each pair of classes, or just one; or what `then` makes of those."""
         if not hasattr(self, "_model"):
             check_is_fitted(self)
         model = self._model
         if callable(self.kernel):
             K = call_kernel(self.kernel, X, self._samples)
-            return model.scores_from_kernel(K[:, model.support.rows])
-        rows = check_rows(self, X, reset=False)
+            return then(model.scores_from_kernel(K[:, model.support.rows]))
+        rows, threads = check_rows(self, X, reset=False), thread_count(self.n_jobs)
         rows.require_finite()
-        if model.vectors is None:
-            return model.scores_from_kernel(rows.in_columns(model.support.rows))
-        return model.scores(rows, thread_count(self.n_jobs), signs_only=signs_only)
+
+        def answer(part: Rows) -> Array:
+            if model.vectors is None:
+                return then(model.scores_from_kernel(part.in_columns(model.support.rows)))
+            return then(model.scores(part, threads, signs_only=signs_only))
+
+        return in_blocks(rows, len(model.norms), answer)
 
     def _previous_guesses(self) -> list[Guess | None]:
         return []

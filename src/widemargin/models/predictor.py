@@ -52,15 +52,17 @@ class Predictor:
     def predict(self, rows: Rows, threads: int = 1) -> Array:
         """Each row's place in `classes`, its value, or -1 for an outlier and +1 otherwise."""
         if self.classes is not None:
-            return self._in_blocks(rows, lambda part: self._winners(part, threads))
+            return in_blocks(rows, len(self.model.norms), lambda part: self._winners(part, threads))
         values = self.model.scores(rows, threads)[:, 0]
         return np.where(values < 0, -1, 1) if self.finds_outliers else values
 
     def probabilities(self, rows: Rows, threads: int = 1) -> Floats:
         if (calibration := self.calibration) is None:
             raise ValueError("The model has no probabilities. Fit it again with --probability.")
-        return self._in_blocks(
-            rows, lambda part: calibration.probabilities(self.model.scores(part, threads))
+        return in_blocks(
+            rows,
+            len(self.model.norms),
+            lambda part: calibration.probabilities(self.model.scores(part, threads)),
         )
 
     def distances(self, rows: Rows, threads: int = 1) -> Floats:
@@ -79,7 +81,7 @@ class Predictor:
                 return distances[:, 0]
             return leads(distances, self._winners(part, threads), len(self.classes))
 
-        return self._in_blocks(rows, measure)
+        return in_blocks(rows, len(self.model.norms), measure)
 
     def _winners(self, rows: Rows, threads: int) -> Indices:
         if self.calibration:
@@ -89,9 +91,11 @@ class Predictor:
         scores = self.model.scores(rows, threads, signs_only=not self.break_ties)
         return self.model.winners(scores, break_ties=self.break_ties)
 
-    def _in_blocks(self, rows: Rows, job: Callable[[Rows], Array]) -> Array:
-        length = max(64, SCORES_AT_ONCE // len(self.model.norms))
-        if len(rows) <= length:
-            return job(rows)
-        starts = range(0, len(rows), length)
-        return np.concatenate([job(rows.take(slice(start, start + length))) for start in starts])
+
+def in_blocks(rows: Rows, n_scores: int, job: Callable[[Rows], Array]) -> Array:
+    """Many classes have far more scores than answers, so only some rows' are held at once."""
+    length = max(64, SCORES_AT_ONCE // n_scores)
+    if len(rows) <= length or n_scores == 1:
+        return job(rows)
+    starts = range(0, len(rows), length)
+    return np.concatenate([job(rows.take(slice(start, start + length))) for start in starts])
