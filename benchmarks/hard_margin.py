@@ -45,7 +45,7 @@ def problems(folder):
         ("8,000 × 300, random labels †", "tall", partial(random_labels, 8_000, 300)),
         ("900 × 500, random labels", "square", partial(random_labels, 900, 500)),
         ("1,300 × 600, random labels †", "square", partial(random_labels, 1_300, 600)),
-        ("600 × 800, random labels †", "square", partial(random_labels, 600, 800)),
+        ("600 × 800, random labels", "square", partial(random_labels, 600, 800)),
         ("sms (sparse)", "square", partial(datasets.libsvm, folder / "sms.gz")),
         ("sonar", "small", partial(datasets.table, folder / "sonar.csv", "Class", scale=False)),
         ("breast cancer, raw †", "small", partial(load_breast_cancer, return_X_y=True)),

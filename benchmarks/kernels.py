@@ -39,14 +39,14 @@ def workloads(folder):
     }
     more = {
         "spam, NuSVC": (spam, "NuSVC", {"nu": 0.2}),
-        "diamonds, NuSVR †": (partial(datasets.diamonds, folder), "NuSVR", {"nu": 0.2}),
+        "diamonds, NuSVR": (partial(datasets.diamonds, folder), "NuSVR", {"nu": 0.2}),
         "letter, OneClassSVM": (letter, "OneClassSVM", {"nu": 0.1}),
         "letter, poly †": (letter, "SVC", {"kernel": "poly"}),
         "sms (sparse)": (partial(datasets.libsvm, folder / "sms.gz"), "SVC", {}),
         "w8a (sparse)": (partial(datasets.libsvm, folder / "w8a.gz"), "SVC", {}),
         "spam, C=10,000": (spam, "SVC", {"C": 1e4}),
-        "spam, probabilities †": (spam, "SVC", {"probability": True}),
-        "Gaussian 20k × 30 †": (partial(noisy, 20_000, 30), "SVC", {}),
+        "spam, probabilities": (spam, "SVC", {"probability": True}),
+        "Gaussian 20k × 30": (partial(noisy, 20_000, 30), "SVC", {}),
         "Fashion, all 60k, C=10 †": (fashion, "SVC", {"C": 10}),
     }
     return {"main": main, "more": more}
