@@ -11,10 +11,10 @@ from widemargin.solvers.linear.coordinates import coordinate_descent
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.head_start import from_row_space
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start
-from widemargin.solvers.linear.solve import LEAST_SWEEPS, MOST_SWEEPS, WARM_PULL
+from widemargin.solvers.linear.solve import LEAST_SWEEPS, MOST_SWEEPS, WARM_PULL, newton_cost
 from widemargin.solvers.settings import Settings
 
-ENTRIES_EACH = 15_000  # that it may visit for each unknown of Newton's equations
+ENTRIES_EACH = 15_000  # that sweeps may visit for each unknown, however cheap Newton's matrices
 LEAST_SHARE = 1e-6
 
 
@@ -41,7 +41,8 @@ def solve_crammer_singer(
         if monitor.is_optimal:
             return monitor.solution()
     entries = design.rows.n_entries
-    allowance = LEAST_SWEEPS * entries + min(ENTRIES_EACH * theta.size, MOST_SWEEPS * entries)
+    worth = max(ENTRIES_EACH * theta.size, n_classes * newton_cost(design))
+    allowance = LEAST_SWEEPS * entries + min(worth, MOST_SWEEPS * entries)
     theta = coordinate_descent(ShareSweeper(design, rows, theta), design, monitor, allowance)
     if not monitor.is_optimal:
         # Where C hardly binds, rows give tiny shares away, and smoothing must be as much wider.

@@ -53,7 +53,7 @@ def solve_linear(
     elif design.is_free and not loss.is_one_sided:
         theta[-1] = np.average(loss.targets, weights=loss.costs)
 
-    cost = np.inf if is_wide else _newton_cost(design)
+    cost = np.inf if is_wide else newton_cost(design)
     allowance = min(SWEEPS_SHARE * cost, MOST_SWEEPS * entries)
     if allowance >= LEAST_SWEEPS * entries:
         sweeper = RowSweeper(design, loss, multipliers, theta[-1], settings.workers)
@@ -78,7 +78,7 @@ def first_pull(loss: Loss) -> float:
     return float(np.average(np.abs(loss.targets - mean), weights=loss.costs) or abs(mean) or 1.0)
 
 
-def _newton_cost(design: Design) -> float:
+def newton_cost(design: Design) -> float:
     """Of its matrices and their factors, in visits to an entry."""
     if design.width > MAX_DIRECT:
         return np.inf
