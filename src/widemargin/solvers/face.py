@@ -52,7 +52,7 @@ class Face(NamedTuple):
         return face
 
     def dropped(self, members: Indices) -> Indices:
-        """Those of these sorted variables, once all members, that no longer are."""
+        """Of a sorted superset of the members, the variables that are outside the face."""
         is_gone = np.ones(len(members), bool)
         is_gone[members.searchsorted(self.members[: self.size[0]])] = False
         return members[is_gone]

@@ -137,7 +137,7 @@ def _follow(
         for k in range(size):
             variables.lower[k] = Cs[place] * unit.lower[k]
             variables.upper[k] = Cs[place] * unit.upper[k]
-        if _optimise_stored(K, variables, iterate, ends, tolerance) < 0:
+        if not _optimise_stored(K, variables, iterate, ends, tolerance):
             return place
         levels[place] = summarise(variables, iterate, ends)[0][0]
     return len(Cs)
@@ -149,15 +149,15 @@ def _follow(
 @jit_part
 def _optimise_stored(
     K: Array, variables: Variables, iterate: Iterate, ends: Floats, tolerance: float
-) -> int:
-    """Rounds of block SMO, as in the general solver. Return the iterations, or -1 if it gave up."""
-    size, iterations = len(iterate.beta), 0
+) -> bool:
+    """Rounds of block SMO, as in the general solver. Return False if it gave up."""
+    size = len(iterate.beta)
     everything, free, allowed = np.arange(size), np.empty(size, np.intp), PATIENCE * size
     rows = everything[: len(K)]
     while True:
         violation = survey(variables, iterate, rows, ends)
         if not violation > tolerance or allowed <= 0:
-            return iterations if violation <= tolerance else -1
+            return violation <= tolerance
         n_free, target = 0, 0.9 * tolerance
         for k in range(size):
             free[n_free] = k
@@ -175,7 +175,7 @@ def _optimise_stored(
                 K, chosen[place], block.beta[place] - iterate.beta[chosen[place]], iterate.outputs
             )
             iterate.beta[chosen[place]] = block.beta[place]
-        iterations, allowed = iterations + taken, allowed - taken - 1 - len(chosen) // 4
+        allowed -= taken + 1 + len(chosen) // 4
 
 
 @jit_part

@@ -53,10 +53,15 @@ def survey(variables: Variables, iterate: Iterate, rows: Indices, ends: Floats) 
             if falling > ends[own, 1]:
                 ends[own, 1] = falling
             checksum += iterate.outputs[np.uintp(row)]
+    return _violation(ends) if math.isfinite(checksum) else np.nan
+
+
+@jit_inner
+def _violation(ends: Floats) -> float:
     violation = 0.0
     for group in range(len(ends)):
         violation = max(violation, ends[group, 1] - ends[group, 0])
-    return violation if math.isfinite(checksum) else np.nan
+    return violation
 
 
 @jit
@@ -126,9 +131,7 @@ def _grade(
     counts: Indices,
 ) -> None:
     """Tag each violator with its end and its grade there, 0 being the worst, and count the tags."""
-    n_rows, violation, seen = len(iterate.outputs), 0.0, 0
-    for group in range(len(ends)):
-        violation = max(violation, ends[group, 1] - ends[group, 0])
+    n_rows, violation, seen = len(iterate.outputs), _violation(ends), 0
     for k in candidates:
         at = np.uintp(k)
         if tags[at]:

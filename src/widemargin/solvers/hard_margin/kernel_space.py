@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from widemargin.data.rows import Rows
 from widemargin.kernels.gram import Gram
@@ -21,6 +20,7 @@ from widemargin.solvers.hard_margin.bounds import Bounds
 from widemargin.solvers.hard_margin.problem import Problem, groups_of, normalised
 from widemargin.solvers.hard_margin.search import search
 from widemargin.solvers.settings import Settings
+from widemargin.solvers.span import in_own_span
 
 TIGHT = 1e-6
 FIRST_POOL, MAX_POOL = 300, 3000  # the largest pool's matrices take about 200 MB
@@ -94,9 +94,7 @@ def _by_factoring(problem: KernelProblem, pool: Indices, settings: Settings) -> 
     if not np.isfinite(K).all():
         raise ValueError("Kernel values overflow. Standardise X, or lower gamma or the degree.")
     floor = 4 * EPSILON * math.sqrt(len(pool)) * K.diagonal().max()
-    factor, order, rank, _ = lapack.dpstrf(K.T, tol=floor, lower=True, overwrite_a=True)
-    coordinates = np.zeros((len(pool), max(1, rank)))
-    coordinates[order - 1, :rank] = np.tril(factor[:, :rank])
+    coordinates, _ = in_own_span(K, floor)
     linear = Problem(Rows(coordinates), problem.signs[pool], problem.fit_intercept)
     candidate, _ = search(linear, settings.deadline)
     return _measure(problem, pool[candidate.support], candidate.weights, settings)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import solve_triangular
 
 from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Floats, Indices
+from widemargin.solvers.span import in_own_span
 
 WIDE, MOST_ROWS = 4, 1000  # columns for each row; beyond so many rows, sweeps cost less than this
 BLOCK_ENTRIES = 1 << 20
@@ -29,10 +30,8 @@ class RowSpace:
                 gram += Rows(np.asarray(rows.matrix[:, columns], np.float64)).gram()
         if not 0 < gram.trace() < np.inf:
             return None
-        factor, order, rank, _ = lapack.dpstrf(gram.T, lower=True, overwrite_a=True)
-        coordinates = np.empty((count, rank))
-        coordinates[order - 1] = np.tril(factor[:, :rank])
-        return cls(Rows(coordinates), order[:rank] - 1)
+        coordinates, basis = in_own_span(gram)
+        return cls(Rows(coordinates), basis)
 
     def factors(self, coordinates: Floats) -> Floats:
         """The multiples of the rows that add up to the vector with these coordinates."""
