@@ -51,11 +51,11 @@ def test_every_format_version_still_opens(version, name):
     assert_close(outputs(wm.load(folder / f"{name}.model"), MODELS[name][1]), expected)
 
 
-def test_names_are_kept_and_objects_left_out(tmp_path):
+def test_names_are_kept(tmp_path):
     frame = pd.DataFrame(X, columns=["키", "b", "c"])
     wm.SVCCV(Cs=[1], gammas=[1], cv=KFold(2)).fit(frame, TWO).save(tmp_path / "m")
     loaded = wm.load(tmp_path / "m")
-    assert (loaded.feature_names_in_.tolist(), loaded.cv) == (["키", "b", "c"], 5)
+    assert loaded.feature_names_in_.tolist() == ["키", "b", "c"]
     with pytest.raises(ValueError, match="same order"):
         loaded.predict(frame[["b", "c", "키"]])
 

@@ -222,7 +222,7 @@ def test_date_spellings(text, day_first):
         ("x,y\n,a\n,b\n", {}, "no column to learn from"),
         ("x;y\n500;a\n2.500;b\n", {}, "Line 3, column 'x'.*--decimal"),
         ("x,y\n1,200,a\n", {}, "Line 2 has more cells"),
-        (workbook([["a", "b", "y"], [1.125, "0,5", "p"], [2.375, "1,5", "q"]]), {}, "in doubt"),
+        (workbook([["a", "y"], [1.125, "p"], ["1,234", "q"]]), {}, "in doubt"),
         ("1 1:1\n0 1:nan\n", {}, "Line 2"),
         (CLEAN, {"target": "비율", "hard": True}, "regression"),
         (CLEAN, {"class_weight": {"몰라": 2}}, "no class '몰라'"),

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 FILE_HELP = (
-    "CSV, TSV, Parquet, xlsx or LIBSVM format, gzipped or not; - for standard input; "
+    "CSV, TSV, Parquet, xlsx, ARFF or LIBSVM format, compressed or not; - for standard input; "
     "or a folder or glob of Parquet files, which is streamed"
 )
 
@@ -43,6 +43,7 @@ def _add_fit(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="MODEL", help="save the model here")
     add("--report", metavar="OUT.html", help="explain the model on one offline page")
+    add("--show-cells", action="store_true", help="let the report show rows' own values")
     add("--tune", action="store_true", help="search for C and gamma, or for the one not given")
     add("--task", choices=["classify", "regress"], help="default: what the target suggests")
     _add_columns(parser, "--keep", "use a column though it looks like an ID")
@@ -60,9 +61,14 @@ def _add_fit(parser: ArgumentParser) -> None:
     add("--epsilon", type=float, help="an error that is free, in target deviations (default: 0.1)")
     add("--class-weight", metavar="WEIGHTS", type=_weights, help="balanced, or such as yes=5,no=1")
     add("--probability", "--probabilities", action="store_true", help="calibrate probabilities")
-    add("--no-scale", dest="scale", action="store_false", help="leave the numbers as they are")
+    add(
+        "--no-scale",
+        dest="scale",
+        action="store_false",
+        help="leave features and target as they are",
+    )
     add("--seed", type=int, help="for the held-out rows and the folds (default: 0)")
-    add("--max-time", metavar="SECONDS", type=float, help="stop solving after about this long")
+    add("--max-time", metavar="SECONDS", type=float, help="end in about this long, with a model")
     _add_jobs(parser)
     _add_reading(parser)
     parser.epilog = "Exit codes: 0 fitted, 2 bad input; with --hard, 1 not separable, 3 undecided."
@@ -87,6 +93,8 @@ def _add_predict(parser: ArgumentParser) -> None:
     add("--distance", "--distances", action="store_true", help="add the distance from the boundary")
     _add_columns(parser, "--copy", "copy a column of the file, such as an ID")
     add("--target", metavar="COL", help="the column to score by (default: as in training)")
+    add("--raw", action="store_true", help="write text as it is, even if it looks like a formula")
+    add("--index-base", type=int, choices=[0, 1], help="a LIBSVM file's index for the first column")
     _add_jobs(parser)
     _add_reading(parser)
 
@@ -150,6 +158,8 @@ def _add_reading(parser: ArgumentParser) -> None:
         "the file", "Each of these is detected unless given."
     ).add_argument
     add("--header", action=BooleanOptionalAction, help="whether there is a header")
+    add("--separator", metavar="MARK", help="between cells: a sign, tab, or space for any run")
+    add("--missing", metavar="TEXT", action="append", help="also means missing; repeatable")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--day-first", action=BooleanOptionalAction, help="whether 01/02/2024 is in February")
     add("--encoding", metavar="NAME", help="such as utf-8 or cp949")

@@ -3,11 +3,11 @@
 import sys
 from argparse import Namespace
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 from widemargin.cli.inputs import check_outputs, cluster, reading_of
 from widemargin.cli.inspect import describe, print_json
+from widemargin.files.atomic import check_not_data
 from widemargin.files.parquet_set import find_parts, is_set
 from widemargin.files.reader import read_whole
 from widemargin.runtime.errors import NotSeparableError, UndecidedError
@@ -19,7 +19,6 @@ from widemargin.tables.target import labelled
 
 NOT_SEPARABLE, UNDECIDED = 1, 3
 LINES_SHOWN = 10
-DATA_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet")
 
 
 def run(arguments: Namespace) -> int:
@@ -27,8 +26,7 @@ def run(arguments: Namespace) -> int:
     given = {name: value for name, value in given.items() if value is not None}
     options = Options(**given, reading=reading_of(arguments))
     for name in filter(None, (arguments.output, arguments.report)):
-        if Path(name).suffix.lower() in DATA_SUFFIXES and Path(name).exists():
-            raise ValueError(f"{name} looks like data, which this would overwrite.")
+        check_not_data(name)
     check_outputs([arguments.output, arguments.report], arguments.files)
     batch = None if is_set(arguments.files) else read_whole(arguments.files[0], options.reading)
     try:
@@ -56,7 +54,8 @@ def run(arguments: Namespace) -> int:
     if arguments.report:
         from widemargin.plots.report import write_report
 
-        write_report(model, batch, arguments.report, reading=options.reading)
+        choices = {"reading": options.reading, "show_cells": arguments.show_cells}
+        write_report(model, batch, arguments.report, **choices)
     if arguments.json:
         print_json(describe(model))
     else:

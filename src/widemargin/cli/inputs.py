@@ -6,16 +6,17 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
 from pathlib import Path
 
-from widemargin.files.atomic import check_writable
-from widemargin.files.parquet_set import find_files, is_set
-from widemargin.files.reader import PARQUET_SIGNATURE, Reading
+from widemargin.files.atomic import check_not_input, check_writable
+from widemargin.files.parquet_set import find_files, is_parquet, is_set
+from widemargin.files.table import Reading
 from widemargin.runtime.extras import import_extra
 
 PATIENCE = 10  # seconds for a scheduler to answer
 
 
 def reading_of(arguments: Namespace) -> Reading:
-    return Reading(**{field.name: getattr(arguments, field.name) for field in fields(Reading)})
+    names = {field.name for field in fields(Reading)} & set(vars(arguments))
+    return Reading(**{name: getattr(arguments, name) for name in names})
 
 
 def cluster(address: str | None) -> AbstractContextManager[object]:
@@ -34,24 +35,17 @@ def cluster(address: str | None) -> AbstractContextManager[object]:
 
 def check_outputs(outputs: list[str | None], data: list[str], *others: str) -> None:
     """Before the work starts, so that none is wasted and no input is lost."""
-    taken = {Path(name).resolve() for name in (*data, *others)}
     for name in data if len(data) > 1 else ():
-        if not (Path(name).is_dir() or glob.has_magic(name) or _is_parquet(Path(name))):
+        if not (Path(name).is_dir() or glob.has_magic(name) or is_parquet(Path(name))):
             raise ValueError(_on_extra_words(data, name))
-    if is_set(data):
-        taken |= {file.resolve() for file in find_files(data)}
+    inputs, taken = [*(find_files(data) if is_set(data) else data), *others], set()
+    check_not_input("-", inputs)
     for name in filter(None, outputs):
         check_writable(name)
+        check_not_input(Path(name), inputs)
         if (path := Path(name).resolve()) in taken and not path.is_char_device():
-            raise ValueError(f"Writing {name} would overwrite an input file, or another output.")
+            raise ValueError(f"Writing {name} would overwrite another output.")
         taken.add(path)
-
-
-def _is_parquet(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return bool(PARQUET_SIGNATURE.match(stream.read(8)))
 
 
 def _on_extra_words(words: list[str], odd: str) -> str:

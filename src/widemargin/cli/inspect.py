@@ -19,7 +19,7 @@ COLUMNS_SHOWN, CATEGORIES_SHOWN = 40, 6
 def run(arguments: Namespace) -> int:
     found = read_model(arguments.model)
     if isinstance(found, SavedEstimator):
-        model = TableModel.around(found.predictor, found.feature_names)
+        model = TableModel.around(found.predictor, found.feature_names, found.first_index)
         extras = {"estimator": found.name, "parameters": found.parameters}
         lines = [f"A saved {found.name}, which takes its numbers unscaled.", str(model)]
     else:
@@ -75,8 +75,9 @@ def _columns(model: TableModel) -> Iterator[dict[str, Any]]:
             "mean": mean,
             "scale": scale,
         }
-    for column, categories in zip(schema.texts, encoder.categories, strict=True):
-        yield {"name": column.name, "kind": "text", "categories": categories}
+    for place, (column, known) in enumerate(zip(schema.texts, encoder.categories, strict=True)):
+        pooled = encoder.pools.get(place, 0.0)
+        yield {"name": column.name, "kind": "text", "categories": known, "pooled_share": pooled}
 
 
 def _column_lines(model: TableModel) -> Iterator[str]:
@@ -86,6 +87,7 @@ def _column_lines(model: TableModel) -> Iterator[str]:
         if (kind := column["kind"]) == "text":
             names = [name or "(missing)" for name in column["categories"]]
             detail = f"{len(names):,} categories: {listed(names, CATEGORIES_SHOWN)}"
+            detail += "; and one for the rare ones" * (column["pooled_share"] > 0)
         else:
             detail = f"mean {column['mean']:.4g}, scale {column['scale']:.4g}"
             detail += ", in days since 1970" * (kind == "date")

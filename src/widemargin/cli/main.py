@@ -4,8 +4,10 @@ import gc
 import io
 import os
 import sys
+import time
 import traceback
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
@@ -28,10 +30,13 @@ def run() -> NoReturn:
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = build_parser().parse_args(argv)
+    arguments = build_parser().parse_args(argv, Namespace(started=time.monotonic()))
+    n_jobs = getattr(arguments, "n_jobs", None)
+    if n_jobs and n_jobs > 0 and "polars" not in sys.modules:
+        os.environ["POLARS_MAX_THREADS"] = str(n_jobs)  # which it reads once, on import
     try:
         command = import_module(f"widemargin.cli.{arguments.command}")
-        with warnings.catch_warnings(), _announcing_compilation():
+        with warnings.catch_warnings(), _announcing_compilation(), _threads(n_jobs):
             warnings.showwarning = lambda message, *_, **__: _say(message)
             code: int = command.run(arguments)
         sys.stdout.flush()
@@ -58,6 +63,12 @@ def _announcing_compilation() -> AbstractContextManager[object]:
     return on_first_compile(
         lambda: _say("Compiling the solvers for this machine; later runs load them…")
     )
+
+
+def _threads(n_jobs: int | None) -> AbstractContextManager[object]:
+    from widemargin.runtime.threads import Workers, thread_count
+
+    return Workers(thread_count(n_jobs))
 
 
 def _say(message: object) -> None:

@@ -11,7 +11,7 @@ import polars as pl
 from widemargin.cli.inputs import check_outputs, reading_of
 from widemargin.cli.inspect import print_json
 from widemargin.data.rows import Rows
-from widemargin.files.atomic import replacing
+from widemargin.files.atomic import descriptor_of, replacing
 from widemargin.files.csv_output import write_rows
 from widemargin.files.parquet_set import Part, find_parts, is_set
 from widemargin.files.reader import read_batches
@@ -25,13 +25,18 @@ from widemargin.tables.target import labelled
 
 
 def run(arguments: Namespace) -> int:
-    output = None if arguments.output == "-" else arguments.output
+    output = arguments.output
+    if output and (output == "-" or descriptor_of(output) == 1):
+        output = None
     if arguments.json and not output:
         raise ValueError("--json needs -o, since the predictions take up standard output.")
     if output and Path(output).suffix.lower() in (".xlsx", ".xls", ".parquet"):
         raise ValueError(f"Predictions are written as CSV, so {output} would not open.")
     check_outputs([output], arguments.files, arguments.model)
     model, reading = as_table_model(read_model(arguments.model)), reading_of(arguments)
+    if arguments.probability and (calibration := model.predictor.calibration):
+        deciding = replace(calibration, decides=True)  # as `svm-predict -b 1` does
+        model = replace(model, predictor=replace(model.predictor, calibration=deciding))
     target = replace(model.target, name=arguments.target or model.target.name)
     audit = Audit(model.schema, model.encoder, target, reading)
     batches = read_batches(arguments.files[0], reading, model.schema.expected)
@@ -49,7 +54,7 @@ def run(arguments: Namespace) -> int:
             columns = _columns(model, rows, answers, arguments)
             if clashes := set(copies) & set(columns):
                 raise ValueError(f"Column {clashes.pop()!r} cannot be copied: the output has one.")
-            write_rows(stream, copies | columns, has_header=not place)
+            write_rows(stream, copies | columns, has_header=not place, is_raw=arguments.raw)
     metric = "R²" if model.classes is None else "accuracy"
     if arguments.json:
         facts = {"n_rows": audit.n_rows, "metric": metric, "score": audit.score}
@@ -79,10 +84,10 @@ def _columns(
         "prediction": pl.Series(spellings).gather(answers) if spellings else pl.Series(answers)
     }
     if arguments.probability:
-        shares = model.predictor.probabilities(rows, threads).T
+        shares = model.predictor_for(rows).probabilities(rows, threads).T
         columns |= {
             f"probability_{k}": pl.Series(p) for k, p in zip(spellings, shares, strict=True)
         }
     if arguments.distance:
-        columns["distance"] = pl.Series(model.predictor.distances(rows, threads))
+        columns["distance"] = pl.Series(model.predictor_for(rows).distances(rows, threads))
     return columns

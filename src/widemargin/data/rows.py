@@ -83,17 +83,22 @@ class Rows:
     def in_row_order(self) -> Rows:
         return self if self.is_sparse else Rows(np.ascontiguousarray(self.matrix), self.names)
 
+    def without_empty_columns(self) -> tuple[Rows, Indices]:
+        """Sparse rows in just the columns that they use, which keep their names; and those."""
+        columns, indices = np.unique(self.matrix.indices, return_inverse=True)
+        columns = columns.astype(np.intp) if len(columns) else np.arange(1)
+        arrays = self.matrix.data, indices.astype(np.int32), self.matrix.indptr.astype(np.int32)
+        kept = sparse.csr_array(arrays, shape=(len(self), len(columns)))
+        names = self.names or range(self.n_columns)
+        return Rows(kept, [names[column] for column in columns.tolist()]), columns
+
     def compact(self) -> tuple[Rows, Indices]:
         """The rows in their fastest form, and the columns kept: those left out are all zero."""
         if not self.is_sparse:
             return self, np.arange(self.n_columns)
-        columns, indices = np.unique(self.matrix.indices, return_inverse=True)
-        if not len(columns):
-            return Rows(np.zeros((len(self), 1))), np.arange(1)
-        arrays = self.matrix.data, indices.astype(np.int32), self.matrix.indptr.astype(np.int32)
-        kept = sparse.csr_array(arrays, shape=(len(self), len(columns)))
-        dense = self.n_entries > DENSE_ENOUGH * len(self) * len(columns)
-        return Rows(kept.toarray() if dense else kept), columns.astype(np.intp)
+        kept, columns = self.without_empty_columns()
+        is_dense = not 0 < self.n_entries <= DENSE_ENOUGH * len(self) * len(columns)
+        return Rows(kept.matrix.toarray() if is_dense else kept.matrix), columns
 
     def dense(self) -> Floats:
         return np.asarray(self.matrix.toarray() if self.is_sparse else self.matrix, np.float64)
@@ -138,12 +143,11 @@ class Rows:
         return np.where(is_full, centre, 0.0)
 
     def shifted(self, centre: Floats) -> Rows:
-        """A float64 copy with a `shiftable` centre subtracted from every row."""
+        """A float64 copy less the centre. Sparse rows fill in where that is not zero."""
         if not self.is_sparse:
             return Rows(np.subtract(self.matrix, centre, order="C"), self.names)
-        matrix = self.matrix.astype(np.float64, copy=True)
-        matrix.data -= centre[matrix.indices]
-        return Rows(matrix, self.names)
+        offsets = sparse.csr_array(centre[None])[np.zeros(len(self), np.intp)]
+        return Rows(self.matrix - offsets, self.names)
 
     def squared_norms(self) -> Floats:
         norms = np.empty(len(self))
@@ -177,6 +181,19 @@ class Rows:
         matrix = self.matrix.astype(np.float64, copy=True)
         matrix.data /= scale[matrix.indices]
         return Rows(matrix, self.names)
+
+    def with_column(self, values: Floats) -> Rows:
+        """The same rows with one more column."""
+        if not self.is_sparse:
+            return Rows(np.column_stack([self.matrix, values]))
+        return Rows(sparse.hstack([self.matrix, sparse.csr_array(values[:, None])], "csr"))
+
+    def require_width(self, n_columns: int) -> None:
+        """Compiled loops check no bounds, so a model calls this before it reads new rows."""
+        if self.n_columns != n_columns:
+            raise ValueError(
+                f"X has {self.n_columns} features, but the model is expecting {n_columns}."
+            )
 
     def require_finite(self) -> None:
         """Raise a ValueError that names the first NaN or infinity, if there is one."""

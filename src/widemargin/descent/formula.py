@@ -9,12 +9,13 @@ import math
 import operator
 import warnings
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from widemargin.runtime.extras import import_extra
+from widemargin.runtime.forks import cached_property
 
 sympy = import_extra("sympy", "formula", "A formula")
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from widemargin.descent.objective import Objective
 from widemargin.descent.verdicts import Verdict
 from widemargin.runtime.arrays import Floats
+from widemargin.runtime.forks import cached_property
 
 
 @dataclass(frozen=True, eq=False)

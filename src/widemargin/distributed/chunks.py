@@ -4,7 +4,6 @@ Jobs keep no state on the workers, so Dask can repeat any of them anywhere, and 
 in the chunks' order. That is why losing a worker cannot change an answer.
 """
 
-import sys
 import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.extras import import_extra
+from widemargin.runtime.threads import Workers, thread_budget
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -70,11 +70,14 @@ class Chunks(Generic[Item]):
     def _compute(self, tasks: dict[Hashable, Any], earlier: dict[Hashable, Any]) -> list[Any]:
         base = import_extra("dask.base", "dask", "Streaming")
         get = base.get_scheduler() or base.named_schedulers["threads"]
+        if get is base.named_schedulers["threads"]:
+            get = partial(get, num_workers=base.config.get("num_workers", None) or thread_budget())
         return list(get({**self.graph, **earlier, **tasks}, list(tasks)))
 
 
 def is_dask(value: Any) -> bool:
-    return "dask" in sys.modules and hasattr(value, "__dask_graph__")
+    """A Dask array, frame or series. What merely wraps one, as xarray does, is an array-like."""
+    return hasattr(type(value), "to_delayed")
 
 
 def is_chunked(X: Any) -> bool:
@@ -92,7 +95,7 @@ def _then(load: Callable[..., Any], convert: Callable[[Any], Any], *source: Any)
 
 def _run(job: Callable[..., Any], title: str, *source: Any) -> Any:
     try:
-        with single_threaded_blas():
+        with single_threaded_blas(), Workers(1):
             return job(*source)
     except ValueError as error:
         raise ValueError(f"In {title}: {error}") from error

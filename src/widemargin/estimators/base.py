@@ -3,19 +3,22 @@
 Estimators are dataclasses, whose generated __init__ is just what scikit-learn asks for.
 """
 
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Number
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
+from scipy import sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.estimators.validation import RULES, Rule
+from widemargin.estimators.validation import RULES, Rule, check_parameters
 from widemargin.files.saved_estimator import SavedEstimator
 from widemargin.models.predictor import Predictor
 from widemargin.runtime.blas import single_threaded_blas
@@ -27,6 +30,36 @@ from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
 
 _BOOKKEEPING = ("n_iter_", "fit_status_", "shape_fit_", "class_weight_")
+_OF_THE_INPUT = ("n_features_in_", "feature_names_in_", "_first_index")
+
+Fit = TypeVar("Fit", bound=Callable[..., Any])
+
+
+def fitting(fit: Fit) -> Fit:
+    """Make a `fit` method change everything or nothing, within its threads and its time.
+
+    It runs on a draft, so an error or Ctrl-C leaves the last good model whole.
+    """
+
+    @functools.wraps(fit)
+    def fit_draft(estimator: Any, *args: Any, **kwargs: Any) -> Any:
+        check_parameters(estimator, estimator._rules)
+        draft = object.__new__(type(estimator))
+        vars(draft).update({k: v for k, v in vars(estimator).items() if k not in _OF_THE_INPUT})
+        draft._deadline = Deadline(estimator.max_time)
+        with Workers(thread_count(estimator.n_jobs)):
+            fit(draft, *args, **kwargs)
+        del draft._deadline
+        estimator.__dict__ = vars(draft)
+        return estimator
+
+    return cast(Fit, fit_draft)
+
+
+def in_sparse_interface(matrix: Any) -> Any:
+    """CSR of the kind that scikit-learn is configured to return."""
+    is_array = get_config().get("sparse_interface") == "sparray"
+    return (sparse.csr_array if is_array else sparse.csr_matrix)(matrix)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -63,10 +96,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         attributes = {name: getattr(self, name) for name in _BOOKKEEPING if hasattr(self, name)}
         names = getattr(self, "feature_names_in_", None)
         parameters = self._storable_parameters()
-        return SavedEstimator(type(self).__name__, parameters, self._predictor(), attributes, names)
+        saved = SavedEstimator(
+            type(self).__name__, parameters, self._predictor(), attributes, names
+        )
+        return replace(saved, first_index=getattr(self, "_first_index", None))
 
     def _storable_parameters(self) -> dict[str, Any]:
         """An object, such as a splitter or a RandomState, is left out. It only serves to refit."""
+        check_parameters(self, self._rules, allows_unsaved=True)  # or the file would not load
         plain = str | Number | np.generic | None
 
         def is_plain(value: Any) -> bool:
@@ -74,7 +111,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 return all(isinstance(item, plain) for item in value)
             return isinstance(value, plain | dict)
 
-        return {k: v for k, v in self.get_params(deep=False).items() if is_plain(v)}
+        given = self.get_params(deep=False)
+        given |= {
+            k: list(v)
+            for k, v in given.items()
+            if k in ("Cs", "gammas") and np.ndim(v) and not is_plain(v)
+        }
+        return {name: value for name, value in given.items() if is_plain(value)}
 
     def _predictor(self) -> Predictor:
         raise NotImplementedError
@@ -91,14 +134,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.certificate_: Certificate | None = saved.predictor.certificate
 
     def _restore_inputs(self, saved: SavedEstimator) -> None:
-        self.n_features_in_ = saved.predictor.n_columns
+        self.n_features_in_, self._first_index = saved.predictor.n_columns, saved.first_index
         if saved.feature_names is not None:
             self.feature_names_in_ = saved.feature_names
 
     def _settings(self) -> Settings:
-        return Settings(
-            deadline=Deadline(self.max_time), workers=Workers(thread_count(self.n_jobs))
-        )
+        return Settings(deadline=self._deadline, workers=Workers(thread_count(self.n_jobs)))
 
     @contextmanager
     def _solving(self) -> Iterator[tuple[Settings, Progress]]:

@@ -1,22 +1,23 @@
 """What the kernel classifiers share: one against one, voting and the margin's geometry."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.data.rows import Rows
 from widemargin.distributed.collections import collected
 from widemargin.distributed.lazy import lazy_on_dask
+from widemargin.estimators.base import fitting
 from widemargin.estimators.kernel_base import KernelEstimator
 from widemargin.estimators.mixins import Classifier
 from widemargin.estimators.validation import check_classes, check_targets
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.models.pairs import PairwiseSupport, class_scores
 from widemargin.runtime.arrays import Array, Floats
-from widemargin.runtime.errors import warn
-from widemargin.training.calibration import CLASS_WEIGHT_CAUTION
 from widemargin.training.class_weights import class_weights
 from widemargin.training.classification import Labelling, fit_pairs
 from widemargin.training.task import Fitter
@@ -27,16 +28,15 @@ class KernelClassifier(Classifier, KernelEstimator):
     decision_function_shape: str = "ovr"
     break_ties: bool = False
 
+    @fitting
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit a machine to each pair of classes. A row of weight 0 counts as absent."""
         X, y, sample_weight = collected(X, y, sample_weight)
         space = self._space(X, sample_weight, has_intercept=getattr(self, "fit_intercept", True))
         classes, codes = check_classes(check_targets(self, y, len(space.weights)))
         factors = class_weights(getattr(self, "class_weight", None), classes, codes, space.weights)
-        labelling = Labelling(classes, codes, space.weights * factors[codes])
+        labelling = Labelling(classes, codes, space.weights * factors[codes], factors)
         fitter, seed = self._fitter(labelling, space.weights), self._calibration_seed()
-        if seed is not None and np.ptp(factors):
-            warn(CLASS_WEIGHT_CAUTION)
         with self._solving() as (settings, progress):
             machines, self._calibration = fit_pairs(
                 space, labelling, fitter, settings, progress, self._previous_guesses(), seed
@@ -48,17 +48,19 @@ class KernelClassifier(Classifier, KernelEstimator):
 
     @lazy_on_dask
     def predict(self, X: Any) -> Array:
-        """The class that wins the most pairs or, if probabilities were fitted, the likeliest."""
+        """The class that wins the most pairs.
+
+        If probabilities were fitted, it is the one with the highest class weight × probability.
+        """
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        calibration = getattr(self, "_calibration", None)
-
-        def winners(scores: Floats) -> Array:
-            if calibration:
-                return np.asarray(calibration.probabilities(scores).argmax(axis=1))
-            return self._model.winners(scores, break_ties=self.break_ties)
-
-        codes = self._scores(X, winners, signs_only=not (calibration or self.break_ties))
+        if not hasattr(self, "_model"):  # the check takes as long as a small prediction
+            check_is_fitted(self)
+        if self._calibration and self._calibration.decides:
+            codes = self._scores(X, self._calibration.winners)
+        else:
+            winners = partial(self._model.winners, break_ties=self.break_ties)
+            codes = self._scores(X, winners, signs_only=not self.break_ties)
         return np.asarray(self.classes_[codes])
 
     @lazy_on_dask
@@ -106,7 +108,8 @@ class KernelClassifier(Classifier, KernelEstimator):
         return None
 
 
-def hyperplanes(planes: Floats, intercepts: Floats) -> Any:
+def hyperplanes(planes: Any, intercepts: Floats) -> Any:
     """One plane or a list of them, with None where w is zero."""
+    planes = Rows(planes).dense()
     found = [Hyperplane(w, b) if w.any() else None for w, b in zip(planes, intercepts, strict=True)]
     return found[0] if len(found) == 1 else found

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.distributed.chunks import is_dask
 from widemargin.distributed.lazy import lazy_on_dask
+from widemargin.estimators.base import fitting
 from widemargin.estimators.classifier_base import KernelClassifier
 from widemargin.estimators.kernel_base import SoftMarginEstimator
 from widemargin.estimators.validation import (
@@ -22,7 +23,6 @@ from widemargin.estimators.validation import (
     RULES,
     Rule,
     check_chunks,
-    check_parameters,
 )
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.errors import warn
@@ -96,7 +96,8 @@ class SVC(_SoftMarginClassifier):
     degree : int, default=3
     coef0 : float, default=0.0
     probability : bool, default=False
-        Calibrate probabilities on five folds. `predict` then gives the likeliest class.
+        Calibrate probabilities on five folds. `predict` then gives the class with the highest
+        class weight × probability.
     class_weight : dict or "balanced", optional
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
     break_ties : bool, default=False
@@ -107,7 +108,7 @@ class SVC(_SoftMarginClassifier):
         Megabytes of kernel values to keep.
     max_iter : int, default=-1
     max_time : float, optional
-        Stop after about this many seconds, with a warning and a usable model.
+        Seconds for the fit. If they are too few, it warns, and fits the largest sample that it can.
     n_jobs : int, optional
         Threads; by default all that the process may use. Results do not depend on it.
     warm_start : bool, default=False
@@ -204,9 +205,12 @@ class HardMarginSVC(KernelClassifier):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit each pair of classes. With the linear kernel a Dask collection is never collected."""
-        if not (is_dask(X) and self.kernel == "linear"):
-            return super().fit(X, y, sample_weight)
-        check_parameters(self, self._rules)
+        if is_dask(X) and self.kernel == "linear":
+            return self._fit_in_passes(X, y, sample_weight)
+        return super().fit(X, y, sample_weight)
+
+    @fitting
+    def _fit_in_passes(self, X: Any, y: Any, sample_weight: Any) -> Self:
         survey = check_chunks(self, X, y, sample_weight)
         assert survey.classes is not None
         codes = survey.classes.searchsorted(survey.sample.y)
@@ -217,6 +221,7 @@ class HardMarginSVC(KernelClassifier):
             )
         self.classes_, self.class_weight_ = survey.classes, factors
         self.shape_fit_ = survey.n_rows, self.n_features_in_
+        self._calibration = None
         self._hold(model)
         self._account_for(machines)
         return self

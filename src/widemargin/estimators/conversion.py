@@ -1,31 +1,38 @@
 """Our fitted models as scikit-learn's own classes, whose private attributes this has to set."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn import svm
+from sklearn.ensemble import BaggingClassifier
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+from widemargin.data.rows import Rows
 from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.models.export import exportable
 from widemargin.models.kernel_model import KernelModel
 from widemargin.models.linear_model import LinearModel
+from widemargin.models.pairs import PairwiseSupport, pair_table
 from widemargin.models.predictor import Predictor
+from widemargin.models.probability import Calibration
 from widemargin.tables.model import TableModel
 
 _COUNTERPARTS = {"HardMarginSVC": "SVC", "SVCCV": "SVC", "SVRCV": "SVR"}
 
 
 def as_sklearn(saved: SavedEstimator) -> Any:
-    predictor, estimator = (
-        saved.predictor,
-        getattr(svm, _COUNTERPARTS.get(saved.name, saved.name))(),
-    )
+    predictor = exportable(saved.predictor)
+    estimator = getattr(svm, _COUNTERPARTS.get(saved.name, saved.name))()
     parameters = saved.parameters | ({"C": np.inf} if saved.name == "HardMarginSVC" else {})
     if saved.search:
         parameters |= {"C": saved.search.best.C, "gamma": saved.search.best.gamma or "scale"}
+    # The fitted kernel, since the parameters may have been set anew.
+    parameters |= {"kernel": predictor.kernel_name, **predictor.kernel_parameters}
     for name in ("probability", "dual") + ("intercept_scaling",) * (
         not parameters.get("intercept_scaling")
     ):
@@ -41,7 +48,32 @@ def as_sklearn(saved: SavedEstimator) -> Any:
         estimator.intercept_ = model.intercepts.copy()
     else:
         _fill_kernel_estimator(estimator, predictor, model)
+        if predictor.calibration and predictor.calibration.decides:
+            return _deciding_by(predictor.calibration, estimator)
     return estimator
+
+
+def _deciding_by(calibration: Calibration, estimator: Any) -> Any:
+    """scikit-learn's `SVC` predicts by votes, so it goes inside a class that does otherwise."""
+    if calibration.n_classes == 2:
+        options = {"threshold": calibration.threshold, "response_method": "decision_function"}
+        wrapper = FixedThresholdClassifier(estimator, **options)
+        wrapper.estimator_ = estimator
+        return wrapper
+    # An ensemble of one, with all the rows and columns, takes its member's likeliest class.
+    wrapper = BaggingClassifier(estimator, n_estimators=1, bootstrap=False)
+    member = copy.copy(estimator)
+    if (names := vars(member).pop("feature_names_in_", None)) is not None:
+        wrapper.feature_names_in_ = names
+    vars(wrapper).update(
+        estimator_=estimator,
+        estimators_=[member],
+        estimators_features_=[np.arange(estimator.n_features_in_)],
+        n_features_in_=estimator.n_features_in_,
+        classes_=estimator.classes_,
+        n_classes_=calibration.n_classes,
+    )
+    return wrapper
 
 
 def as_pipeline(table: TableModel) -> Any:
@@ -50,7 +82,13 @@ def as_pipeline(table: TableModel) -> Any:
     intercepts = model.intercepts * scale + table.target_centre
     name = "SVR" if predictor.classes is None else "SVC"
     parameters: dict[str, Any] = table.settings | {"kernel": predictor.kernel_name}
-    if isinstance(model, LinearModel):
+    if isinstance(model, LinearModel) and predictor.calibration:
+        # Only the kernel classes have LIBSVM's probabilities.
+        name, predictor = (
+            "SVC",
+            replace(predictor, linear_model=None, kernel_model=_by_pairs(model)),
+        )
+    elif isinstance(model, LinearModel):
         name, scaled = f"Linear{name}", LinearModel(model.planes * scale, intercepts)
         predictor = replace(predictor, linear_model=scaled)
     else:
@@ -60,6 +98,20 @@ def as_pipeline(table: TableModel) -> Any:
         )
     estimator = as_sklearn(SavedEstimator(name, parameters, predictor, {}))
     return make_pipeline(FunctionTransformer(table.transform), estimator)
+
+
+def _by_pairs(model: LinearModel) -> KernelModel:
+    """The same scores, with each class's plane as its one support vector."""
+    planes, intercepts = model.planes, model.intercepts
+    if len(planes) == 1:
+        planes, intercepts = np.vstack([0 * planes, planes]), np.append(0, intercepts)
+    size, (first, second) = len(planes), pair_table(len(planes))
+    pairs = [(pair, np.array([1.0, -1.0])) for pair in np.column_stack([first, second])]
+    support = PairwiseSupport.gather(np.arange(size), size, pairs)
+    vectors = Rows(sparse.csr_array(planes))  # which scikit-learn applies to any rows
+    between = support.by_score() @ vectors.matrix
+    shifts = intercepts[first] - intercepts[second]
+    return KernelModel(support, shifts, model.norms, vectors, planes=between)
 
 
 def _fill_kernel_estimator(estimator: Any, predictor: Predictor, model: KernelModel) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,8 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.data.rows import Rows
-from widemargin.estimators.base import Estimator
+from widemargin.estimators.base import Estimator, in_sparse_interface
 from widemargin.estimators.validation import (
-    check_parameters,
     check_rows,
     check_weights,
 )
@@ -46,17 +46,17 @@ class KernelEstimator(Estimator):
     @property
     def coef_(self) -> Any:
         """w for each score, read-only. Only the linear kernel has it."""
-        if self.kernel != "linear":
-            raise AttributeError("coef_ is only available when using a linear kernel")
         check_is_fitted(self)
-        assert self._model.planes is not None
-        planes = self._model.planes.view()
+        if (planes := self._model.planes) is None:
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        if sparse.issparse(self.support_vectors_):
+            return in_sparse_interface(planes.copy())
+        planes = planes.view()
         planes.flags.writeable = False
-        return sparse.csr_matrix(planes) if sparse.issparse(self.support_vectors_) else planes
+        return planes
 
     def _space(self, X: Any, sample_weight: Any, *, has_intercept: bool = True) -> Space:
-        """Check the parameters and the training input."""
-        check_parameters(self, self._rules)
+        """Check the training input."""
         if self.kernel == "precomputed" and sparse.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if not callable(self.kernel):
@@ -76,8 +76,9 @@ class KernelEstimator(Estimator):
         """Set the fitted attributes."""
         self._hold(space.model(support, machines))
         self._guesses = [machine.guess for machine in machines]
-        self._samples = space.X if callable(self.kernel) else None
-        samples = space.X if callable(self.kernel) else space.X.matrix
+        samples = space.X if callable(self.kernel) else space.given.matrix
+        if callable(self.kernel):
+            self._kernel_to_samples: Any = partial(call_kernel, self.kernel, other=samples)
         self.shape_fit_ = getattr(samples, "shape", (len(space.weights),))
         self._account_for(machines)
 
@@ -89,6 +90,7 @@ class KernelEstimator(Estimator):
 
     def _hold(self, model: KernelModel) -> None:
         self._model, support = model, model.support
+        self._kernel_to_samples = None  # only a callable kernel has one
         self.support_ = support.rows.astype(
             np.int32 if support.rows.max(initial=0) < 2**31 else np.intp
         )
@@ -96,11 +98,11 @@ class KernelEstimator(Estimator):
         self.support_vectors_ = np.empty((0, 0)) if model.vectors is None else model.vectors.matrix
         self.dual_coef_, self.intercept_ = support.coefficients, model.intercepts
         if sparse.issparse(self.support_vectors_):
-            self.support_vectors_ = sparse.csr_matrix(self.support_vectors_)
-            self.dual_coef_ = sparse.csr_matrix(self.dual_coef_)
+            self.support_vectors_ = in_sparse_interface(self.support_vectors_)
+            self.dual_coef_ = in_sparse_interface(self.dual_coef_)
 
     def _predictor(self) -> Predictor:
-        if callable(self.kernel):
+        if self._kernel_to_samples:
             raise ValueError(
                 "A callable kernel is code, which a model file does not hold. "
                 "Use kernel='precomputed'."
@@ -129,8 +131,8 @@ class KernelEstimator(Estimator):
         if not hasattr(self, "_model"):
             check_is_fitted(self)
         model = self._model
-        if callable(self.kernel):
-            K = call_kernel(self.kernel, X, self._samples)
+        if self._kernel_to_samples:
+            K = self._kernel_to_samples(X)
             return then(model.scores_from_kernel(K[:, model.support.rows]))
         rows, threads = check_rows(self, X, reset=False), thread_count(self.n_jobs)
         rows.require_finite()

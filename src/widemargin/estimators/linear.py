@@ -1,5 +1,6 @@
 """The linear soft-margin estimators."""
 
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.distributed.chunks import is_dask
 from widemargin.distributed.lazy import lazy_on_dask
 from widemargin.estimators import validation
-from widemargin.estimators.base import Estimator
+from widemargin.estimators.base import Estimator, fitting, in_sparse_interface
 from widemargin.estimators.classifier_base import hyperplanes
 from widemargin.estimators.mixins import Classifier, Regressor
 from widemargin.estimators.regressors import warn_if_tube_covers
@@ -21,6 +22,7 @@ from widemargin.files.saved_estimator import SavedEstimator
 from widemargin.models.linear_model import LinearModel, highest
 from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.blas import single_threaded_blas
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.settings import Settings
@@ -61,15 +63,20 @@ class _LinearEstimator(Estimator):
 
     @property
     def _planes(self) -> Floats:
-        return np.atleast_2d(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
+        planes = self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_
+        return np.atleast_2d(np.asarray(planes, np.float64))
+
+    @property
+    def _model(self) -> LinearModel:
+        """From the public attributes, which a user may have set by hand."""
+        planes = self._planes
+        return LinearModel(planes, np.zeros(len(planes)) + self.intercept_)
 
     def _design(self, X: Any) -> Design:
-        validation.check_parameters(self, self._rules)
         rows = validation.check_rows(self, X, reset=True)
         return Design.of(rows, self.fit_intercept, self.intercept_scaling)
 
     def _fit_in_passes(self, X: Any, y: Any, sample_weight: Any, *, is_squared: bool) -> Self:
-        validation.check_parameters(self, self._rules)
         for name, value in (("penalty", "l1"), ("multi_class", "crammer_singer")):
             if getattr(self, name, None) == value:
                 raise ValueError(
@@ -110,12 +117,13 @@ class _LinearEstimator(Estimator):
 
     def _hold(self, model: LinearModel) -> None:
         self.coef_: Any = model.planes if is_classifier(self) else model.planes[0]
-        self.intercept_ = model.intercepts if self.fit_intercept else 0.0
+        self.intercept_ = model.intercepts if self.fit_intercept or model.intercepts.any() else 0.0
 
     def _predictor(self) -> Predictor:
-        model = LinearModel(self._planes, np.zeros(len(self._planes)) + self.intercept_)
-        classes = getattr(self, "classes_", None)
-        return Predictor(self.n_features_in_, classes, self.certificate_, linear_model=model)
+        model = self._model
+        classes = np.asarray(self.classes_) if is_classifier(self) else None
+        certificate = getattr(self, "certificate_", None)
+        return Predictor(model.planes.shape[1], classes, certificate, linear_model=model)
 
     def _restore(self, saved: SavedEstimator) -> None:
         super()._restore(saved)
@@ -127,7 +135,8 @@ class _LinearEstimator(Estimator):
         check_is_fitted(self)
         rows = validation.check_rows(self, X, reset=False)
         rows.require_finite()
-        return np.asarray(rows.times(self._planes.T) + self.intercept_)
+        with single_threaded_blas() if self.n_jobs == 1 else nullcontext():
+            return self._model.values(rows)
 
 
 @dataclass(eq=False, repr=False)
@@ -177,6 +186,7 @@ class LinearSVC(Classifier, _LinearEstimator):
 
     _rules: ClassVar[dict[str, Rule]] = LINEAR_RULES | {"loss": one_of("hinge", "squared_hinge")}
 
+    @fitting
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the planes. A row of weight 0 counts as absent."""
         if is_dask(X):
@@ -215,12 +225,12 @@ class LinearSVC(Classifier, _LinearEstimator):
     def predict(self, X: Any) -> Array:
         """The class with the highest score."""
         codes = highest(self._scores(X))
-        return np.asarray(self.classes_[codes])
+        return np.asarray(np.asarray(self.classes_)[codes])
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix."""
         check_is_fitted(self)
-        self.coef_ = sparse.csr_matrix(self.coef_)
+        self.coef_ = in_sparse_interface(self.coef_)
         return self
 
     def densify(self) -> Self:
@@ -247,6 +257,7 @@ class LinearSVR(Regressor, _LinearEstimator):
         "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive")
     }
 
+    @fitting
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the plane. A row of weight 0 counts as absent."""
         is_squared = self.loss == "squared_epsilon_insensitive"

@@ -1,5 +1,6 @@
 """scikit-learn's `score`, which on a Dask collection is one pass."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import is_dask
 from widemargin.distributed.collections import side_by_side
+from widemargin.runtime.threads import Workers, thread_count
 from widemargin.training.metrics import explained
 
 
@@ -18,7 +20,7 @@ class Classifier(ClassifierMixin):  # type: ignore[misc]
         """The share of the rows, by weight, that are predicted rightly."""
         if not is_dask(X):
             return float(super().score(X, y, sample_weight))
-        right, total = side_by_side(X, y, sample_weight).sum(partial(_hits, self))
+        right, total = map(sum, zip(*_each_chunk(self, _hits, X, y, sample_weight), strict=True))
         return float(right / total)
 
 
@@ -27,11 +29,14 @@ class Regressor(RegressorMixin):  # type: ignore[misc]
         """R²: the share of the target's variance that is explained."""
         if not is_dask(X):
             return float(super().score(X, y, sample_weight))
-        parts = [
-            part for part in side_by_side(X, y, sample_weight).map(partial(_misses, self)) if part
-        ]
+        parts = _each_chunk(self, _misses, X, y, sample_weight)
         total, _, deviation = Moments.pooled([moments for _, moments in parts])
         return explained(sum(error for error, _ in parts) / total.item(), deviation.item() ** 2)
+
+
+def _each_chunk(model: Any, job: Callable[..., Any], *data: Any) -> list[Any]:
+    with Workers(thread_count(model.n_jobs)):
+        return [part for part in side_by_side(*data).map(partial(job, model)) if part]
 
 
 def _hits(model: Any, blocks: tuple[Any, Any, Any]) -> tuple[float, float]:

@@ -10,6 +10,7 @@ from sklearn.base import OutlierMixin
 
 from widemargin.distributed.collections import collected
 from widemargin.distributed.lazy import lazy_on_dask
+from widemargin.estimators.base import fitting
 from widemargin.estimators.kernel_base import SoftMarginEstimator
 from widemargin.models.kernel_model import KernelModel
 from widemargin.runtime.arrays import Floats, Indices
@@ -35,6 +36,7 @@ class OneClassSVM(OutlierMixin, SoftMarginEstimator):  # type: ignore[misc]
 
     nu: float = 0.5
 
+    @fitting
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the boundary. `y` is ignored."""
         X, _, sample_weight = collected(X, None, sample_weight)

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from widemargin.files import saved_estimator
+from widemargin.files.atomic import check_not_data
 from widemargin.files.libsvm_model import write_libsvm_model
 from widemargin.files.model_file import write_model
 from widemargin.files.saved_estimator import SavedEstimator
@@ -33,6 +34,7 @@ def save(model: Any, path: str | os.PathLike[str], format: str = "widemargin") -
     """
     if format not in ("widemargin", "libsvm"):
         raise ValueError(f"format must be 'widemargin' or 'libsvm', not {format!r}.")
+    check_not_data(path)
     if isinstance(model, TableModel):
         if format == "libsvm":
             raise ValueError("LIBSVM's format has no place for a table model's encoding.")
@@ -43,7 +45,7 @@ def save(model: Any, path: str | os.PathLike[str], format: str = "widemargin") -
         write_model(path, saved_estimator.KIND, _saved(model))
 
 
-def load(path: str | os.PathLike[str], *, n_features: int = 0) -> Any:
+def load(path: str | os.PathLike[str], *, n_features: int = 0, index_base: int = 1) -> Any:
     """Read a model that `save`, `widemargin fit` or LIBSVM wrote. No code in the file is run.
 
     Parameters
@@ -51,18 +53,23 @@ def load(path: str | os.PathLike[str], *, n_features: int = 0) -> Any:
     path : path
     n_features : int, optional
         For a LIBSVM file, which does not record the last columns if its support rows are 0 there.
+    index_base : {1, 0}, default=1
+        For a LIBSVM file, the index of the first column. It is 0 regardless if the file uses 0.
 
     Returns
     -------
     estimator or TableModel
     """
-    found = read_model(path, n_features)
+    if index_base not in (0, 1):
+        raise ValueError(f"index_base must be 0 or 1, not {index_base!r}.")
+    found = read_model(path, n_features, index_base)
     return found if isinstance(found, TableModel) else _restored(found)
 
 
 def to_sklearn(model: Any) -> Any:
-    """The fitted scikit-learn estimator that computes the same function.
+    """The fitted scikit-learn estimator that gives the same answers.
 
+    With probabilities it is wrapped, since scikit-learn's `SVC` would predict by votes.
     A `TableModel` gives a pipeline, whose first step is the model's `transform`.
     """
     from widemargin.estimators import conversion

@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 
 from widemargin.distributed.collections import collected
 from widemargin.distributed.lazy import lazy_on_dask
+from widemargin.estimators.base import fitting
 from widemargin.estimators.kernel_base import SoftMarginEstimator
 from widemargin.estimators.mixins import Regressor
 from widemargin.estimators.validation import POSITIVE_OR_INFINITE, RULES, Rule, check_values
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.errors import ScaleWarning, warn
-from widemargin.training.soft_margin import fit_epsilon_svr, fit_nu_svr
+from widemargin.training.soft_margin import EpsilonFitter, fit_nu_svr
 from widemargin.training.task import Fitter
 
 
@@ -22,6 +23,7 @@ from widemargin.training.task import Fitter
 class _KernelRegressor(Regressor, SoftMarginEstimator):
     C: float = 1.0
 
+    @fitting
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. A row of weight 0 counts as absent."""
         X, y, sample_weight = collected(X, y, sample_weight)
@@ -57,7 +59,7 @@ class SVR(_KernelRegressor):
     _rules: ClassVar[dict[str, Rule]] = RULES | {"C": POSITIVE_OR_INFINITE}
 
     def _fitter(self) -> Fitter:
-        return partial(fit_epsilon_svr, C=self.C, epsilon=self.epsilon)
+        return EpsilonFitter(self.C, self.epsilon)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -1,29 +1,27 @@
 """scikit-learn's scorers, applied to what a search has already computed."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from sklearn.base import clone
 from sklearn.metrics import get_scorer
 
 from widemargin.runtime.arrays import Array
+from widemargin.runtime.forks import cached_property
 from widemargin.training.examples import Examples
 from widemargin.tuning.trials import Outcome
 
 
-def sklearn_scorer(
-    scoring: Any, template: Any, examples: Examples, is_weighted: bool
-) -> Callable[[Outcome], float]:
+def sklearn_scorer(scoring: Any, template: Any, is_weighted: bool) -> Callable[[Outcome], float]:
     if scoring in ("neg_log_loss", "neg_brier_score") and not hasattr(template, "predict_proba"):
         raise ValueError(f"scoring={scoring!r} needs probability=True.")
-    return partial(_score, get_scorer(scoring), template, examples, is_weighted)
+    return partial(_score, get_scorer(scoring), template, is_weighted)
 
 
-def _score(
-    scorer: Any, template: Any, examples: Examples, is_weighted: bool, outcome: Outcome
-) -> float:
-    stand_in, test = _StandIn(template, examples, outcome), outcome.fold.test
+def _score(scorer: Any, template: Any, is_weighted: bool, outcome: Outcome) -> float:
+    examples, test = outcome.examples, outcome.fold.test
+    stand_in = _StandIn(template, examples, outcome)
     extras = {"sample_weight": examples.weights[test]} if is_weighted else {}
     return float(
         scorer(stand_in, stand_in.held_out, stand_in.labels(examples.targets[test]), **extras)

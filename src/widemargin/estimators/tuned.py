@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.data.rows import Rows
+from widemargin.data.twins import first_copies
 from widemargin.distributed.collections import collected
 from widemargin.estimators import validation
-from widemargin.estimators.base import Estimator
+from widemargin.estimators.base import Estimator, fitting
 from widemargin.estimators.classifiers import SVC, wants_probabilities
 from widemargin.estimators.mixins import Classifier, Regressor
 from widemargin.estimators.regressors import SVR
@@ -26,7 +28,7 @@ from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import warn
 from widemargin.training.class_weights import class_weights
 from widemargin.training.examples import Examples
-from widemargin.training.folds import Fold
+from widemargin.training.folds import Fold, leaders_of
 from widemargin.training.recipe import Recipe
 from widemargin.training.space import KernelChoice
 from widemargin.tuning.result import Search, Tried
@@ -71,40 +73,34 @@ class _Tuned(Estimator):
         tags.input_tags.sparse = True
         return tags
 
+    @fitting
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
     ) -> Self:
-        """Search, then fit the best setting to all the rows. `groups` is for `cv`."""
-        validation.check_parameters(self, self._rules)
+        """Search, then fit the best setting to all the rows. No fold splits one of `groups`."""
         X, y, sample_weight = collected(X, y, sample_weight)
         examples = self._examples(X, y, sample_weight)
         labels = (
             examples.targets if examples.classes is None else examples.classes[examples.targets]
         )
-        splitter = check_cv(self.cv, labels, classifier=is_classifier(self))
-        places = np.arange(len(labels))
-        folds = [
-            Fold(places[train], places[test])
-            for train, test in splitter.split(examples.rows.matrix, labels, groups)
-        ]
-        if not folds or not all(len(part) for fold in folds for part in fold):
-            raise ValueError("cv must give at least one split, with rows on both sides of each.")
-        scorer: Any = partial(plain_scorer, examples)
-        if self.scoring is not None:
-            scorer = sklearn_scorer(
-                self.scoring, self._plain(), examples, sample_weight is not None
-            )
+        folds = self._folds(examples.rows, labels, groups)
+        scorer: Any = plain_scorer
+        # Calibrated probabilities decide the predictions, so then votes would score another model.
+        if self.scoring is not None or hasattr(self, "predict_proba"):
+            template = self._plain().set_params(max_time=None)
+            scorer = sklearn_scorer(self.scoring or "accuracy", template, sample_weight is not None)
         choice = KernelChoice(self.kernel, degree=self.degree, coef0=self.coef0)
         study = Study(examples, Recipe(choice, epsilon=getattr(self, "epsilon", 0.0)), scorer)
         with self._solving() as (settings, progress):
             limits: dict[str, Any] = {"tol": self.tol, "cache_bytes": int(self.cache_size * 2**20)}
-            searching = replace(settings, deadline=settings.deadline.share(0.8), **limits)
-            found = search(study, folds, searching, progress, self.Cs, self.gammas)
+            found = search(
+                study, folds, replace(settings, **limits), progress, self.Cs, self.gammas
+            )
         for caution in found.cautions:
             warn(caution)
         best = self._plain().set_params(**_parameters(found.best))
-        best.max_time = self.max_time and max(settings.deadline.seconds_left, 0.2 * self.max_time)
-        self._hold(best.fit(X, labels, sample_weight), found)
+        best.max_time = self.max_time and max(settings.deadline.seconds_left, 1e-9)
+        self._hold(best.fit(X, labels, sample_weight).set_params(max_time=self.max_time), found)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -120,6 +116,29 @@ class _Tuned(Estimator):
         """The estimator that is being tuned, with the parameters that both have."""
         shared = {field.name for field in fields(self._tunes)} & set(vars(self))
         return self._tunes(**{name: getattr(self, name) for name in shared})
+
+    def _folds(self, rows: Rows, labels: Array, groups: Any) -> list[Fold]:
+        """A number of folds keeps each group on one side or, with no groups, each row's copies."""
+        splitter = check_cv(self.cv, labels, classifier=is_classifier(self))
+        places = leaders = np.arange(len(labels))
+        if isinstance(self.cv, Integral | None):
+            if groups is not None:
+                grouped = StratifiedGroupKFold if is_classifier(self) else GroupKFold
+                splitter = grouped(splitter.n_splits)
+            else:
+                leaders = leaders_of(first_copies(rows), splitter.n_splits)
+        dealt = np.flatnonzero(leaders == places)
+        if len(dealt) == len(places):
+            splits = splitter.split(rows.matrix, labels, groups)
+            folds = [Fold(places[train], places[test]) for train, test in splits]
+        else:
+            folds = [
+                Fold(*(places[np.isin(leaders, dealt[side])] for side in sides))
+                for sides in splitter.split(dealt, labels[dealt])
+            ]
+        if not folds or not all(len(part) for fold in folds for part in fold):
+            raise ValueError("cv must give at least one split, with rows on both sides of each.")
+        return folds
 
     def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
         rows = validation.check_rows(self, X, reset=True)
@@ -146,6 +165,8 @@ class _Tuned(Estimator):
     def _restore(self, saved: SavedEstimator) -> None:
         if saved.search is None:
             raise ValueError("The model file is not valid: it lacks the search.")
+        for name in {"Cs", "gammas", "cv", "scoring"} - set(saved.parameters):
+            setattr(self, name, validation.Unsaved())
         best = self._plain().set_params(**_parameters(saved.search.best))
         best._restore(saved)
         self._restore_inputs(saved)
@@ -180,7 +201,7 @@ class SVCCV(Classifier, _Tuned):
         takes its range from the data, and widens while the best value is at its end; on large data
         poor settings are then dropped after a trial on a sample.
     cv : int, splitter or iterable, default=5
-        As in scikit-learn.
+        As in scikit-learn, except that a number of folds never parts equal rows, or `groups`.
     scoring : str or callable, optional
         As in scikit-learn; by default accuracy. `score` is accuracy regardless.
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
@@ -20,9 +22,13 @@ from widemargin.runtime.arrays import Array, Floats, Indices
 
 Rule = tuple[Callable[[Any], Any], str]
 
+# Data of these types is not copied. Any other, such as numbers in strings, becomes the first.
+KEPT_TYPES = list(map(np.dtype, "df?bBhHiIlLqQ"))
 
-class InvalidParameterError(ValueError, TypeError):
-    """A parameter has a wrong type or value."""
+
+@dataclass(frozen=True)
+class Unsaved:
+    """Stands for an object that a model file could not hold, so that no refit goes without it."""
 
 
 def number(test: Callable[[Any], Any], wording: str, kind: type = Real) -> Rule:
@@ -73,13 +79,21 @@ RULES: dict[str, Rule] = {
 }
 
 
-def check_parameters(estimator: Any, rules: dict[str, Rule]) -> None:
+def check_parameters(
+    estimator: Any, rules: dict[str, Rule], *, allows_unsaved: bool = False
+) -> None:
     for name, value in vars(estimator).items():
-        if name in rules and not rules[name][0](value):
-            raise InvalidParameterError(
-                f"The {name!r} parameter of {type(estimator).__name__} must be {rules[name][1]}. "
-                f"Got {value!r} instead."
-            )
+        if isinstance(value, Unsaved):
+            if allows_unsaved:
+                continue
+            fault = f"was an object, which a model file does not hold. Call set_params({name}=...)"
+        elif name in rules and not rules[name][0](value):
+            fault = f"must be {rules[name][1]}. Got {value!r} instead"
+        else:
+            continue
+        raise InvalidParameterError(
+            f"The {name!r} parameter of {type(estimator).__name__} {fault}."
+        )
 
 
 def check_rows(estimator: Any, X: Any, *, reset: bool) -> Rows:
@@ -89,11 +103,11 @@ def check_rows(estimator: Any, X: Any, *, reset: bool) -> Rows:
     if is_plain and not hasattr(estimator, "feature_names_in_"):
         if reset:
             estimator.n_features_in_ = X.shape[1]
-        if X.shape[1] == estimator.n_features_in_:
+        if X.shape[1] == getattr(estimator, "n_features_in_", X.shape[1]):
             return as_rows(X)
         as_rows(X).require_finite()  # scikit-learn reports this before a wrong width
     matrix = validate_data(
-        estimator, X, reset=reset, accept_sparse="csr", dtype="numeric", ensure_all_finite=False
+        estimator, X, reset=reset, accept_sparse="csr", dtype=KEPT_TYPES, ensure_all_finite=False
     )
     names = getattr(estimator, "feature_names_in_", None)
     return Rows(as_rows(matrix).matrix, None if names is None else tuple(names))
@@ -102,7 +116,6 @@ def check_rows(estimator: Any, X: Any, *, reset: bool) -> Rows:
 def check_chunks(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Survey:
     """The first pass over a Dask collection."""
     survey = Survey.of(as_chunks(X, y, sample_weight), has_classes=is_classifier(estimator))
-    vars(estimator).pop("feature_names_in_", None)
     estimator.n_features_in_ = survey.sample.rows.n_columns
     if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
         estimator.feature_names_in_ = np.array(list(X.columns), object)

@@ -1,23 +1,30 @@
 """Delimited text as tables of text cells."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import polars as pl
 
-from widemargin.files.layout import Layout, find_layout, find_ragged_line
-from widemargin.files.table import Dialect, Expected, Table, require_distinct, stripped
+from widemargin.files.layout import (
+    Layout,
+    find_layout,
+    find_ragged_line,
+    has_quoting,
+    kept_names,
+    single_spaced,
+)
+from widemargin.files.table import Dialect, Expected, Reading, Table, stripped
 from widemargin.runtime.arrays import Indices
 
 
 def read_delimited(
-    blocks: Iterator[str], header: bool | None, expected: Expected, encoding: str | None = None
+    blocks: Iterator[str], reading: Reading, expected: Expected, encoding: str
 ) -> Iterator[Table]:
     """A table for each block that has rows. Expected columns are kept even if empty."""
     first, names = next(blocks), None
-    layout = find_layout(first, header, expected.names if expected.dialect.has_header else ())
+    layout = find_layout(first, reading, expected)
     dialect = Dialect(layout.separator, None, encoding, any(layout.names))
     *skipped, body = first.split("\n", layout.lines_before)
     lines_before = layout.lines_before
@@ -25,7 +32,7 @@ def read_delimited(
         columns, lines, n_blank = _rows(text, replace(layout, lines_before=lines_before))
         lines_before += text.count("\n")
         if len(lines):
-            names = names or _names(columns, layout.names, expected.names)
+            names = names or kept_names(columns, layout.names, expected)
             named = {name: columns[place] for place, name in names.items()}
             yield Table(named, lines, dialect=dialect, n_blank=n_blank)
     if names is None:
@@ -51,8 +58,7 @@ def _rows(text: str, layout: Layout) -> tuple[list[pl.Series], Indices, int]:
 
 def _split(text: str, layout: Layout) -> pl.DataFrame:
     if layout.separator == " ":
-        trimmed = pl.Series([text]).str.replace_all(r"(?m)^ +| +$", "")
-        text = trimmed.str.replace_all(" +", " ").item()
+        text = single_spaced(text)
     elif f'{layout.separator} "' in text:  # a space before a quote would hide the quote
         pieces, padded = text.split('"'), f"{layout.separator} "
         pieces[::2] = [p[:-1] if p.endswith(padded) else p for p in pieces[::2]]  # outside quotes
@@ -60,8 +66,7 @@ def _split(text: str, layout: Layout) -> pl.DataFrame:
     schema = {str(place): pl.String for place in range(len(layout.names))}
     # The first line sets the width for Polars, so it gets a full one.
     header = layout.separator.join(schema)
-    # If no cell starts with a quotation mark, any others are inches or the like.
-    quote = '"' if f'{layout.separator}"' in text or '\n"' in text or text[:1] == '"' else None
+    quote = '"' if has_quoting(text, layout.separator) else None
     try:
         return pl.read_csv(
             f"{header}\n{text}".encode(),
@@ -72,21 +77,7 @@ def _split(text: str, layout: Layout) -> pl.DataFrame:
     except pl.exceptions.PolarsError as error:
         if line := find_ragged_line(text, layout):
             message = f"Line {line} has more cells than the table's {len(schema)} columns."
+            message += f" They were split at {layout.separator!r}; --separator overrides that."
         else:
             message = f"A quotation mark is misplaced or never closed: {str(error).splitlines()[0]}"
         raise ValueError(message[:300]) from error
-
-
-def _names(columns: list[pl.Series], given: list[str], expected: Collection[str]) -> dict[int, str]:
-    """The name, or else the number from 1, of each column that is kept."""
-    if given[-1] == "0" and "0" in given[:-1]:  # pandas' name for labels joined to a bare array
-        given = [*given[:-1], ""]
-    has_header, names = any(given), {}
-    for place, (name, column) in enumerate(zip(given, columns, strict=True)):
-        stand_in = f"column {place + 1}" if has_header else str(place + 1)
-        # pandas and R write their row labels as a first column with no name.
-        is_useless = (place == 0 and has_header) or column.null_count() == len(column)
-        if name or stand_in in expected or not is_useless:
-            names[place] = name or stand_in
-    require_distinct(names.values())
-    return names

@@ -4,11 +4,13 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from typing import Any
 
-from widemargin.files.table import folded
+import polars as pl
+
+from widemargin.files.table import Expected, Reading, folded, require_distinct
 
 SEPARATORS = "\t;|, "  # on a tie the earlier wins, since commas and spaces also occur inside cells
 RECORDS_SAMPLED = 200
@@ -16,12 +18,16 @@ TITLES_SEARCHED = 20
 MAX_COLUMNS = 100_000
 
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "."]
+# A spreadsheet writes these where a formula has no value.
+MISSING += ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"]
 # What may stand in a column of numbers.
 _NUMBER = re.compile(
     r"[-+−]?([.,]?\d[\d.,\s']*(e[-+]?\d+)?|inf(inity)?)|true|false|"
     + "|".join(map(re.escape, MISSING)),
     re.IGNORECASE,
 )
+_SEVERAL_CELLS = re.compile(r"[\d.][ \t]{2,}\S|\S[ \t]{2,}[-\d.]|^-?[\d.]+([ \t]-?[\d.]+)+$")
+_QUOTED_WORD = re.compile(r"""((?<!\S)(?:"[^\n]*?"|'[^"'\n]*')(?!\S))""")
 
 
 @dataclass(frozen=True)
@@ -32,40 +38,112 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class _Record:
+class Record:
     cells: list[str]
     lines_before: int
     last_line: int
 
 
-def find_layout(text: str, header: bool | None, names: Collection[str] = ()) -> Layout:
-    """A row that holds all of `names` is the header, however the rest looks."""
-    samples = {separator: _sample(text, separator) for separator in SEPARATORS}
-    separator = max(SEPARATORS, key=lambda candidate: _regularity(samples[candidate], candidate))
-    if not samples[separator]:
+def find_layout(text: str, reading: Reading, expected: Expected) -> Layout:
+    lines = islice(re.finditer(r".*\n|.+", text), 10 * RECORDS_SAMPLED)  # a cell may span several
+    opening = text[: max((line.end() for line in lines), default=0)]
+    samples = {mark: _sample(opening, mark) for mark in reading.separator or SEPARATORS}
+    separator = _likeliest_separator(samples)
+    for candidate in (separator, *samples):
+        if (place := _known_header(samples[candidate], reading, expected)) is not None:
+            # A lone column's cells may hold commas or spaces.
+            is_lone = len(samples[candidate][place].cells) == 1 and not reading.separator
+            separator = "\t" if is_lone else candidate
+            break
+    return layout_of(samples[separator], separator, reading, expected)
+
+
+def layout_of(
+    records: list[Record], separator: str, reading: Reading, expected: Expected
+) -> Layout:
+    """From the first records that hold anything."""
+    if not records:
         raise ValueError("The file is empty.")
-    wanted = set(map(folded, names)) if header is not False else set()
-    headers = (
-        (candidate, place)
-        for candidate in (separator, *SEPARATORS)
-        for place, record in enumerate(samples[candidate][:TITLES_SEARCHED] if wanted else [])
-        if wanted <= set(map(folded, record.cells))
-    )
-    separator, n_titles = next(headers, (separator, None))
-    if n_titles is not None and len(samples[separator][n_titles].cells) == 1:
-        separator = "\t"  # a lone column, whose cells may hold commas or spaces
-    records = samples[separator]
-    width = _usual_width(records[n_titles:])
+    known = _known_header(records, reading, expected)
+    width = _usual_width(records[known:])
     if width > MAX_COLUMNS:
         raise ValueError(f"The table has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
-    first, *body = records[_count_titles(records, width) if n_titles is None else n_titles :]
-    below = [record.cells for record in body]
-    if not (n_titles is not None or (_is_header(first.cells, below) if header is None else header)):
-        return Layout(separator, [""] * width, first.lines_before)
-    return Layout(separator, _names(first, below, width), first.last_line)
+    n_titles = _count_titles(records, width) if known is None else known
+    first, below = records[n_titles], [record.cells for record in records[n_titles + 1 :]]
+    has_header = known is not None or reading.header
+    if known is None and reading.header is None:
+        has_header = _is_header(first.cells, below)
+        has_header &= expected.dialect.has_header or not _fits(first.cells, below, width)
+    if has_header:
+        return Layout(separator, _names(first, below, width), first.last_line)
+    rows = [first.cells, *below]
+    first = next(r for r in records if r is first or _fits(r.cells, rows, width))
+    return Layout(separator, [""] * width, first.lines_before)
 
 
-def _names(first: _Record, below: list[list[str]], width: int) -> list[str]:
+def single_spaced(text: str) -> str:
+    """Columns that were lined up with spaces and tabs, with one space between their cells."""
+    pieces = _QUOTED_WORD.split(text) if '"' in text or "'" in text else [text]
+    pieces[::2] = pl.Series(pieces[::2]).str.replace_all(r"[ \t]+", " ").to_list()
+    pieces[1::2] = [f'"{piece[1:-1]}"' for piece in pieces[1::2]]
+    return str(pl.Series(["".join(pieces)]).str.replace_all(r"(?m)^ | $", "").item())
+
+
+def has_quoting(text: str, separator: str) -> bool:
+    """Whether quotation marks enclose cells, and are not just text.
+
+    They are text if no cell starts with one, as with inches. Outside CSV proper they also are if
+    each that its line leaves open is in a whole row, and so is the next line.
+    """
+    if not (
+        f'{separator}"' in text or f'{separator} "' in text or '\n"' in text or text[:1] == '"'
+    ):
+        return False
+    mark = re.escape(separator)
+    closed = rf'(?<![^{mark}\n])"(?:[^"\n]|"")*+" *(?![^{mark}\n])'
+    lines = [] if separator in ", " else re.sub(closed, "", text).split("\n")
+    counts = [line.count(separator) for line in lines]
+    opened = [k for k, line in enumerate(lines) if line[:1] == '"' or f'{separator}"' in line]
+    usual = Counter(counts).most_common(1)[0][0] if opened else 0
+    return not usual or any(
+        counts[k] != usual and lines[k] for start in opened for k in range(len(lines))[start:][:2]
+    )
+
+
+def _likeliest_separator(samples: dict[str, list[Record]]) -> str:
+    """Any prose has spaces, so they win only where the best other mark leaves cells joined."""
+    shares = {mark: _regularity(records) for mark, records in samples.items()}
+    best = max(samples, key=lambda mark: shares[mark] / (4 if mark == " " else 1))
+    n_joined = sum(any(map(_SEVERAL_CELLS.search, record.cells)) for record in samples[best])
+    if 2 * n_joined > len(samples[best]):
+        return " " if shares.get(" ", 0) >= shares[best] > 0 else best
+    return " " if best == "\t" and shares.get(" ", 0) == 1 > shares[best] else best
+
+
+def _known_header(records: list[Record], reading: Reading, expected: Expected) -> int | None:
+    """A row that holds all of a model's names is the header, however the rest looks."""
+    if reading.header is False or not (expected.dialect.has_header and expected.names):
+        return None
+    wanted, opening = set(map(folded, expected.names)), enumerate(records[:TITLES_SEARCHED])
+    return next((k for k, record in opening if wanted <= set(map(folded, record.cells))), None)
+
+
+def kept_names(columns: list[pl.Series], given: list[str], expected: Expected) -> dict[int, str]:
+    """The name, or else the number from 1, of each column that is kept."""
+    if given[-1] == "0" and "0" in given[:-1]:  # pandas' name for labels joined to a bare array
+        given = [*given[:-1], ""]
+    has_header, names = any(given), {}
+    for place, (name, column) in enumerate(zip(given, columns, strict=True)):
+        stand_in = f"column {place + 1}" if has_header else str(place + 1)
+        # pandas and R write their row labels as a first column with no name.
+        is_useless = (place == 0 and has_header) or column.null_count() == len(column)
+        if name or stand_in in expected.names or not is_useless:
+            names[place] = name or stand_in
+    require_distinct(names.values())
+    return names
+
+
+def _names(first: Record, below: list[list[str]], width: int) -> list[str]:
     names = first.cells
     if len(names) == width + 1 and names[0] == "#":  # numpy.savetxt writes its header as a comment
         names = names[1:]
@@ -88,40 +166,42 @@ def find_ragged_line(text: str, layout: Layout) -> int | None:
     return None
 
 
-def _sample(text: str, separator: str) -> list[_Record]:
+def _sample(text: str, separator: str) -> list[Record]:
     """The first records that hold anything."""
-    lines = (match.group() for match in re.finditer(r".*\n|.+", text))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    lines = io.StringIO(single_spaced(text) if separator == " " else text)
+    quoting: Any = csv.QUOTE_MINIMAL if has_quoting(lines.getvalue(), separator) else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)
     records, lines_before = [], 0
     try:
         for cells in islice(reader, RECORDS_SAMPLED):
             if any(stripped := [cell.strip() for cell in cells]):
-                records.append(_Record(stripped, lines_before, reader.line_num))
+                records.append(Record(stripped, lines_before, reader.line_num))
             lines_before = reader.line_num
     except csv.Error:  # an endless cell: this is not the separator, or a quote is never closed
         pass
     return records
 
 
-def _usual_width(records: list[_Record]) -> int:
+def _usual_width(records: list[Record]) -> int:
     counts = Counter(len(record.cells) for record in records)
     return max(counts, key=lambda width: (counts[width] * (width > 1), width))
 
 
-def _regularity(records: list[_Record], separator: str) -> float:
-    """The share of records that this separator cuts into one number of cells, above one."""
+def _regularity(records: list[Record]) -> float:
+    """The share of records that have one number of cells, above one."""
     if not records or (width := _usual_width(records)) == 1:
         return 0.0
-    share = sum(len(record.cells) == width for record in records) / len(records)
-    return share / 4 if separator == " " else share  # any prose has spaces
+    return sum(len(record.cells) == width for record in records) / len(records)
 
 
-def _count_titles(records: list[_Record], width: int) -> int:
+def _count_titles(records: list[Record], width: int) -> int:
     """How many records come before the table."""
     filled = max(sum(map(bool, record.cells)) for record in records)
     for count, (record, following) in enumerate(pairwise(records)):
         used = [cell for cell in record.cells if cell]
-        if _NUMBER.fullmatch(used[0]):
+        below = [row.cells for row in records[count + 2 :] if row.cells != record.cells]
+        recurs = record.cells[0] in _column(below, 0) and _fits(record.cells, below, width)
+        if _NUMBER.fullmatch(used[0]) or recurs:
             return count
         is_sparse = len(used) < min(filled, max(2, filled - 1)) and len(used) <= max(2, filled / 2)
         is_irregular = len(record.cells) != width or used[0].startswith("#")
@@ -137,7 +217,7 @@ def _is_header(cells: list[str], body: list[list[str]]) -> bool:
     words = [(cell, below) for cell, below in named if not _NUMBER.fullmatch(cell)]
     if len(words) == len(named):  # in a table of nothing but words, a row of data recurs below
         has_numbers = any(map(_NUMBER.fullmatch, body[0])) if body else True
-        return has_numbers or 2 * sum(cell in below for cell, below in words) <= len(words)
+        return has_numbers or not any(cell in below for cell, below in words)
     if any(cell in below for cell, below in words):
         return False
     # pandas numbers unnamed columns 0, 1, …, and writes whole floats as 5.0.
@@ -149,11 +229,23 @@ def _is_header(cells: list[str], body: list[list[str]]) -> bool:
     return any(not cell[0].isdigit() and _is_regular(below) for cell, below in words)
 
 
+def _fits(cells: list[str], body: list[list[str]], width: int) -> bool:
+    """Whether a record could be a row above these. A short one must have something of theirs."""
+    named = [(cell, _column(body, place)) for place, cell in enumerate(cells) if cell]
+    words = [(cell, below) for cell, below in named if not _NUMBER.fullmatch(cell)]
+    if len(cells) > width or any(_is_numeric(below) for _, below in words):
+        return False
+    return len(cells) == width or all(cell in below for cell, below in words)
+
+
+def _is_numeric(cells: list[str]) -> bool:
+    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
+
+
 def _column(rows: list[list[str]], place: int) -> list[str]:
     return [row[place] for row in rows if place < len(row) and row[place]]
 
 
 def _is_regular(cells: list[str]) -> bool:
     """Whether the cells are mostly numbers or a few categories, so that a new word stands out."""
-    is_numeric = 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
-    return is_numeric or 1 < len(set(cells)) <= max(2, len(cells) / 2)
+    return _is_numeric(cells) or 1 < len(set(cells)) <= max(2, len(cells) / 2)

@@ -17,7 +17,8 @@ OPENING = 1 << 16  # characters in which the format must show
 PIECE = 1 << 21  # characters parsed at once, which keeps the working copies small
 _LABEL = -1  # stands for the index of a line's label
 _OPENING = re.compile(
-    r"^[ \t]*([-+]?[\d.eE+-]+|nan|inf)([ \t]+(qid|\d+):[^\s,;:]+)+[ \t\r]*(#|$)", re.MULTILINE
+    r"^[ \t]*([-+]?[\d.eE+-]+|\d+(,\d+)+|nan|inf)([ \t]+(qid|\d+):[^\s,;:]+)+[ \t\r]*(#|$)",
+    re.MULTILINE,
 )
 _UNTIDY = r"[#q\t]|  |\n "
 
@@ -56,6 +57,21 @@ class LibsvmData:
             self.X.shape,
         )
         return LibsvmData(sparse.csr_array(arrays, (height, width + offset)), self.y, self.lines)
+
+    @property
+    def is_precomputed(self) -> bool:
+        """LIBSVM's layout for a kernel matrix has each row's serial number at index 0.
+
+        The other indices are serial numbers too, so those values are symmetric.
+        """
+        some = self.X[:50]
+        serials = some[:, [0]].toarray().ravel()
+        if not (len(np.unique(serials)) == len(serials) > 1 and (serials % 1 == 0).all()):
+            return False
+        if not 1 <= serials.min() <= serials.max() < self.X.shape[1]:
+            return False
+        K = some[:, serials.astype(np.intp)].toarray()
+        return bool(K.diagonal().all() and np.allclose(K, K.T, rtol=1e-4))
 
     @property
     def first_index(self) -> int:
@@ -133,6 +149,8 @@ def _first_fault(text: str, is_bad: Array, starts: Indices, lines_before: int) -
     index, colon, _ = word.partition(":")
     if place == starts[row]:
         fault = f"the label {word[:40]!r} is not a finite number"
+        if "," in word or ":" in word:
+            fault += ". Multi-label files are not read: give each row one label"
     elif not (colon and index.isascii() and index.isdigit()):
         fault = f"{word[:40]!r} is not of the form index:value"
     elif float(index) > MAX_INDEX:

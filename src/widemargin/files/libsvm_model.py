@@ -11,16 +11,17 @@ from scipy import sparse
 from widemargin.data.labels import MAX_CLASSES
 from widemargin.data.rows import Rows
 from widemargin.files.atomic import replacing
-from widemargin.files.libsvm_data import parse_libsvm
+from widemargin.files.libsvm_data import LibsvmData, parse_libsvm
 from widemargin.files.saved_estimator import SavedEstimator
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import LINEAR, Kernel
-from widemargin.models.kernel_model import KernelModel
-from widemargin.models.pairs import PairwiseSupport, combine, pair_table
+from widemargin.models.export import exportable, with_class_order
+from widemargin.models.kernel_model import KernelModel, stored_planes
+from widemargin.models.pairs import PairwiseSupport
 from widemargin.models.predictor import Predictor
 from widemargin.models.probability import Calibration
 from widemargin.models.soundness import check_predictor
-from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.arrays import Floats
 
 SIGNATURE = b"svm_type "
 KERNELS = ("linear", "polynomial", "rbf", "sigmoid")
@@ -31,7 +32,6 @@ ESTIMATORS = {
     "nu_svr": "NuSVR",
     "one_class": "OneClassSVM",
 }
-MAX_PLANE_ENTRIES = 1 << 27
 
 
 def write_libsvm_model(path: str | os.PathLike[str], saved: SavedEstimator) -> None:
@@ -40,16 +40,26 @@ def write_libsvm_model(path: str | os.PathLike[str], saved: SavedEstimator) -> N
 
 
 def _lines(saved: SavedEstimator) -> Iterator[str]:
-    predictor, types = saved.predictor, {name: svm_type for svm_type, name in ESTIMATORS.items()}
+    predictor, types = exportable(saved.predictor), {v: k for k, v in ESTIMATORS.items()}
     svm_type = types.get(saved.name, "epsilon_svr" if predictor.classes is None else "c_svc")
     model, classes, calibration = predictor.kernel_model, predictor.classes, predictor.calibration
     if model is None or model.vectors is None:
         raise ValueError("LIBSVM's format is for kernel estimators with a built-in kernel.")
+    shift = 0.0
+    if calibration and calibration.decides and calibration.n_classes == 2:
+        # LIBSVM predicts by the score's sign, so zero moves to where our prediction changes.
+        shift = calibration.threshold
+        calibration = replace(calibration, offsets=calibration.offsets + calibration.slopes * shift)
+    if predictor.break_ties and not (calibration and calibration.decides) and len(model.norms) > 1:
+        raise ValueError(
+            "LIBSVM's format cannot break tied votes by their scores. To accept its way, which "
+            "favours the earlier class, call set_params(break_ties=False)."
+        )
     kernel = model.embedding.kernel if model.embedding else Kernel(LINEAR)
     sign = -1 if classes is not None and len(classes) == 2 else 1
     header: dict[str, Any] = {"svm_type": svm_type, "kernel_type": KERNELS[kernel.kind]}
     header |= kernel.parameters | {"nr_class": 2 if classes is None else len(classes)}
-    header |= {"total_sv": len(model.vectors), "rho": -sign * model.intercepts}
+    header |= {"total_sv": len(model.vectors), "rho": sign * (shift - model.intercepts)}
     if classes is not None:
         if (
             classes.dtype.kind not in "biuf"
@@ -64,22 +74,26 @@ def _lines(saved: SavedEstimator) -> Iterator[str]:
         yield " ".join(map(str, [key, *np.ravel(values).tolist()]))
     yield "SV"
     X = sparse.csr_array(model.vectors.matrix)
+    indices = X.indices + (1 if saved.first_index is None else saved.first_index)
     for row, coefficients in enumerate((sign * model.support.coefficients.T).tolist()):
         part = slice(X.indptr[row], X.indptr[row + 1])
-        pairs = zip((X.indices[part] + 1).tolist(), X.data[part].tolist(), strict=True)
+        pairs = zip(indices[part].tolist(), X.data[part].tolist(), strict=True)
         yield " ".join(
             [*map(repr, coefficients), *(f"{index}:{value!r}" for index, value in pairs)]
         )
 
 
-def parse_libsvm_model(data: bytes, n_columns: int = 0) -> SavedEstimator:
-    """The model, with at least `n_columns` columns. The file records no C, nu or epsilon."""
+def parse_libsvm_model(data: bytes, n_columns: int = 0, index_base: int = 1) -> SavedEstimator:
+    """The model, with at least `n_columns` columns. The file records no C, nu or epsilon.
+
+    The first column is that of `index_base`, or of index 0 if the file uses it.
+    """
     try:
         head, found, body = data.decode("ascii").replace("\r\n", "\n").partition("\nSV\n")
         if not found or not data.endswith(b"\n"):
             raise ValueError("it is cut short")
         header = {key: values for key, *values in map(str.split, head.splitlines())}
-        predictor = _parse(header, body.splitlines(), n_columns)
+        predictor, first_index = _parse(header, body.splitlines(), n_columns, index_base)
         check_predictor(predictor)
     except KeyError as error:
         raise ValueError(f"The LIBSVM model file has no {error.args[0]} line.") from error
@@ -90,10 +104,13 @@ def parse_libsvm_model(data: bytes, n_columns: int = 0) -> SavedEstimator:
     parameters: dict[str, Any] = {"kernel": predictor.kernel_name, **predictor.kernel_parameters}
     if predictor.calibration:
         parameters["probability"] = True
-    return SavedEstimator(ESTIMATORS[header["svm_type"][0]], parameters, predictor, {})
+    name = ESTIMATORS[header["svm_type"][0]]
+    return SavedEstimator(name, parameters, predictor, {}, first_index=first_index)
 
 
-def _parse(header: dict[str, list[str]], lines: list[str], n_columns: int) -> Predictor:
+def _parse(
+    header: dict[str, list[str]], lines: list[str], n_columns: int, index_base: int
+) -> tuple[Predictor, int]:
     def numbers(key: str, count: int, kind: type = float) -> Any:
         values: Any = np.array(header[key], kind)
         if len(values) != count or not np.isfinite(values).all():
@@ -113,34 +130,30 @@ def _parse(header: dict[str, list[str]], lines: list[str], n_columns: int) -> Pr
     kernel = kernel._replace(
         **{key: numbers(key, 1, type(value)).item() for key, value in kernel.parameters.items()}
     )
-    coefficients, X = _support_vectors(lines, size - 1, len(header) + 1, n_columns)
+    coefficients, data = _support_vectors(lines, size - 1, len(header) + 1)
+    X = data.X[:, (first_index := min(index_base, data.first_index)) :]
+    X.resize(len(lines), max(X.shape[1], n_columns))
     n_pairs, counts = size * (size - 1) // 2, np.array([total])
-    intercepts, classes, calibration = -numbers("rho", n_pairs), None, None
-    order, precedence = np.arange(total), None
+    sign, labels, calibration = 1, None, None
     if svm_type.endswith("svc"):
         labels, counts = numbers("label", size, int), numbers("nr_sv", size, int)
         if len(set(labels)) < size or counts.min() < 0 or sum(counts.tolist()) != total:
             raise ValueError("label and nr_sv do not match the support vectors")
-        order, coefficients, pairs, signs = _sorted_by_label(labels, counts, coefficients)
-        classes, counts, intercepts = (
-            np.sort(labels),
-            counts[labels.argsort()],
-            signs * intercepts[pairs],
-        )
-        precedence = classes.searchsorted(labels)
+        sign = -1 if size == 2 else 1
         if "probA" in header:
-            slopes, offsets = (-numbers(key, n_pairs)[pairs] for key in ("probA", "probB"))
-            calibration = Calibration(slopes, signs * offsets, size)
-    support = PairwiseSupport(np.arange(total), counts, coefficients)
-    model = replace(_model(kernel, support, intercepts, Rows(X[order])), precedence=precedence)
-    return Predictor(
-        X.shape[1], classes, None, calibration, model, finds_outliers=svm_type == "one_class"
+            slopes, offsets = (-numbers(key, n_pairs) for key in ("probA", "probB"))
+            calibration = Calibration(slopes, sign * offsets, size, decides=False)
+    support = PairwiseSupport(np.arange(total), counts, sign * coefficients)
+    model = _model(kernel, support, -sign * numbers("rho", n_pairs), Rows(X))
+    found = Predictor(
+        X.shape[1], labels, None, calibration, model, finds_outliers=svm_type == "one_class"
     )
+    return found if labels is None else with_class_order(found, labels.argsort()), first_index
 
 
 def _support_vectors(
-    lines: list[str], n_coefficients: int, lines_before: int, n_columns: int
-) -> tuple[Floats, Any]:
+    lines: list[str], n_coefficients: int, lines_before: int
+) -> tuple[Floats, LibsvmData]:
     words = [line.split(maxsplit=n_coefficients) for line in lines]
     if any(len(row) < n_coefficients for row in words):
         raise ValueError("a support vector has too few coefficients")
@@ -151,30 +164,7 @@ def _support_vectors(
     data = parse_libsvm(text, lines_before)
     if not np.isfinite(coefficients).all():
         raise ValueError("a coefficient is not finite")
-    X = data.X[:, data.first_index :]
-    X.resize(len(lines), max(X.shape[1], n_columns))
-    return np.ascontiguousarray(coefficients.T), X
-
-
-def _sorted_by_label(
-    labels: Indices, counts: Indices, coefficients: Floats
-) -> tuple[Indices, Floats, Indices, Floats]:
-    """LIBSVM lists classes as it met them. Return the rows' order and their coefficients when the
-    labels are sorted, and for each pair its place in the file and the sign of its score there.
-    """
-    size, places = len(labels), labels.argsort()
-    owners = np.arange(size).repeat(counts)
-    order = np.argsort(labels[owners], kind="stable")
-    own, slots = places.argsort()[owners[order]], np.arange(size - 1)[:, None]
-    rivals = slots + (slots >= own)  # among the sorted classes
-    theirs = places[rivals] - (places[rivals] > places[own])
-    # A coefficient is positive for the rows of the class that its pair's score favours.
-    is_flipped = (places[rivals] > places[own]) != ((rivals > own) != (size == 2))
-    positive, negative = places[pair_table(size)]
-    low, high = np.minimum(positive, negative), np.maximum(positive, negative)
-    pairs = low * size - low * (low + 1) // 2 + high - low - 1
-    signed = np.where(is_flipped, -1, 1) * coefficients[theirs, order]
-    return order, signed, pairs, np.where(positive < negative, 1.0, -1.0)
+    return np.ascontiguousarray(coefficients.T), data
 
 
 def _model(
@@ -182,13 +172,9 @@ def _model(
 ) -> KernelModel:
     """The file leaves out ‖w‖, which follows from the support rows' own scores."""
     if kernel.kind == LINEAR:
-        if len(intercepts) * vectors.n_columns > MAX_PLANE_ENTRIES:
-            raise ValueError(f"its planes would hold over {MAX_PLANE_ENTRIES:,} numbers")
-        sums = [vectors.take(g).weighted_sum(support.coefficients[:, g]) for g in support.groups]
-        planes = np.ascontiguousarray(combine(sums).T)
-        return KernelModel(
-            support, intercepts, np.linalg.norm(planes, axis=1), vectors, planes=planes
-        )
+        planes = sparse.csr_array(support.by_score() @ vectors.matrix)
+        norms = np.sqrt(Rows(planes).squared_norms())
+        return KernelModel(support, intercepts, norms, vectors, planes=stored_planes(planes))
     embedding = Embedding(kernel, None)
     if len(vectors):
         embedding = Embedding.choose(kernel, vectors, support.rows, may_shift=False)

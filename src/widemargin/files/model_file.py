@@ -1,6 +1,7 @@
 """The model file: a signature, a version, a checksum, and then MessagePack.
 
 Dataclasses are stored under the names of their fields, so those names are part of the format.
+Version 2 only added fields. Their defaults say what version 1 meant, and that is its migration.
 """
 
 import hashlib
@@ -21,7 +22,7 @@ from widemargin.runtime.arrays import Array
 
 Value = TypeVar("Value")
 
-SIGNATURE, VERSION = b"\x89widemargin\n", 1
+SIGNATURE, VERSION = b"\x89widemargin\n", 2
 _HEADER = struct.Struct(f"<{len(SIGNATURE)}sI32s")  # the last is the body's SHA-256
 _ARRAY, _OBJECTS, _CSR = 1, 2, 3  # MessagePack extension types
 _Scalar = str | int | float | bool

@@ -1,6 +1,7 @@
 """Numbers as people write them: decimal commas, grouped thousands, spelled-out blanks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -87,3 +88,19 @@ def _parsed(cells: pl.Series, decimal: str) -> pl.Series:
     is_number = cells.str.contains(rf"^[-+]?({whole}([{decimal}]\d*)?{_EXPONENT}|inf(inity)?)$")
     digits = cells.str.replace_all(grouping, "").str.replace(",", ".")
     return digits.cast(pl.Float64, strict=False).set(~is_number.fill_null(False), None)
+
+
+def with_missing(table: Table, markers: Sequence[str], decimal: str | None) -> Table:
+    """With a null for each cell that is one of the markers, in any letter case or as a number."""
+    if not markers:
+        return table
+    words, values = [text.lower() for text in markers], parse_numbers(pl.Series(markers), decimal)
+
+    def blanked(cells: pl.Series) -> pl.Series:
+        if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object, pl.Boolean):
+            return cells
+        is_marker = cells.cast(pl.String).str.to_lowercase().is_in(words)
+        is_marker |= parse_numbers(cells, decimal).is_in(values.drop_nulls().to_list())
+        return cells.set(is_marker.fill_null(False), None)
+
+    return replace(table, columns={name: blanked(cells) for name, cells in table.columns.items()})

@@ -2,11 +2,12 @@
 
 import glob
 import io
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from widemargin.files.atomic import DATA_NAME
 from widemargin.files.table import Table, table_of
 
 PART_CELLS = 1 << 21  # a few copies of a part must fit in each worker thread's memory
-_NULL = "__HIVE_DEFAULT_PARTITION__"
-_ENDINGS = (".parquet", ".parq", ".pq")
+PARQUET_SIGNATURE = re.compile(rb"PAR1[^ -~\t\r\n]")  # text could start with PAR1 too
+_LOGS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie"}
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,10 @@ class Part:
     source: Path | bytes
     start: int  # in its file
     length: int
-    columns: frozenset[str]
+    columns: tuple[str, ...]
     first_row: int  # in the whole set
-    constants: tuple[
-        tuple[str, str], ...
-    ] = ()  # columns that are stated by folders named key=value
+    categorical: frozenset[str]
+    hive_schema: dict[str, Any] | None = None  # of the folders named key=value
 
     @property
     def title(self) -> str:
@@ -41,16 +42,24 @@ class Part:
         return len(self.columns)
 
     def frame(self) -> pl.DataFrame:
-        with _scanning(self.source) as scan:
-            frame = scan.slice(self.start, self.length).collect()
-        return frame.with_columns(
-            pl.lit(None if value == _NULL else value, pl.String).alias(key)
-            for key, value in self.constants
-            if key not in frame.columns
-        )
+        with _scanning(self.source, self.hive_schema) as scan:
+            return scan.slice(self.start, self.length).collect()[list(self.columns)]
 
     def read(self) -> Table:
-        return table_of(self.frame(), self.first_row)
+        return self.table_of(self.frame())
+
+    def table_of(self, frame: pl.DataFrame) -> Table:
+        """Rows of this part, or from here on, with the types that the file declares."""
+        table = table_of(frame, self.first_row)
+        strings = frozenset(name for name, kind in frame.schema.items() if kind == pl.String)
+        return replace(table, categorical=table.categorical | self.categorical, strings=strings)
+
+
+def is_parquet(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return bool(PARQUET_SIGNATURE.match(stream.read(8)))
 
 
 def is_set(names: Sequence[str]) -> bool:
@@ -67,24 +76,22 @@ def find_files(names: Sequence[str]) -> list[Path]:
         if not found:
             raise ValueError(f"There is no Parquet file at {name}.")
         files += found
-    return sorted({file.absolute() for file in files}, key=_natural)
+    files = sorted({file.absolute() for file in files}, key=_natural)
+    _refuse_logged_tables(files)
+    return files
 
 
 def find_parts(names: Sequence[str]) -> list[Part]:
-    parts, first_row = list[Part](), 0
-    # Only the folders below those that the user named can be columns.
-    roots = [
-        [*takewhile(lambda n: not glob.has_magic(n), Path(name).absolute().parts)] for name in names
-    ]
-    depth = len(Path(os.path.commonpath([Path(*root) for root in roots])).parts)
-    for file in find_files(names):
-        folders = (unquote(name).partition("=") for name in file.parent.parts[depth:])
-        constants = tuple((key, value) for key, equals, value in folders if key and equals)
+    files, parts, first_row = find_files(names), list[Part](), 0
+    hive_schema, above = _hive_schema(files), _keys_above(names)
+    for file in files:
         try:
-            parts += (new := parts_of(file, PART_CELLS, first_row, constants))
+            new = parts_of(file, PART_CELLS, first_row, hive_schema)
         except ValueError as error:
             raise ValueError(f"In {file}: {error}") from error
-        if new and (odd := sorted(new[0].columns ^ parts[0].columns)):
+        new = [replace(p, columns=tuple(c for c in p.columns if c not in above)) for p in new]
+        parts += new
+        if new and (odd := sorted(set(new[0].columns) ^ set(parts[0].columns))):
             raise ValueError(f"Only one of {parts[0].title} and {file} has a column {odd[0]!r}.")
         first_row += sum(part.length for part in new)
     if not parts:
@@ -93,15 +100,43 @@ def find_parts(names: Sequence[str]) -> list[Part]:
 
 
 def parts_of(
-    source: Path | bytes, n_cells: int, first_row: int = 0, constants: Any = ()
+    source: Path | bytes, n_cells: int, first_row: int = 0, hive_schema: Any = None
 ) -> list[Part]:
-    with _scanning(source) as scan:
-        count, columns = scan.select(pl.len()).collect().item(), frozenset(scan.collect_schema())
+    with _scanning(source, hive_schema) as scan:
+        count, columns = scan.select(pl.len()).collect().item(), tuple(scan.collect_schema())
+        notes = pl.read_parquet_metadata(source if isinstance(source, Path) else io.BytesIO(source))
+    # Parquet has no categories of numbers, so pandas notes them apart.
+    declared = json.loads(notes.get("pandas", "{}")).get("columns", [])
+    categorical = frozenset(c["field_name"] for c in declared if c["pandas_type"] == "categorical")
     length = max(1, n_cells // max(1, len(columns)))
     return [
-        Part(source, start, min(length, count - start), columns, first_row + start, constants)
-        for start in range(0, count, length)
+        Part(source, k, min(length, count - k), columns, first_row + k, categorical, hive_schema)
+        for k in range(0, count, length)
     ]
+
+
+def whole_table(parts: Sequence[Part]) -> Table:
+    return parts[0].table_of(joined_frames([part.frame() for part in parts]))
+
+
+def _hive_schema(files: list[Path]) -> dict[str, Any] | None:
+    """The folders' keys, with the types that Polars finds for them over all the files."""
+    if not (keys := {key for file in files for key in _keys(file.parent.parts)}):
+        return None
+    with _explained():
+        schema = pl.scan_parquet(files, glob=False, hive_partitioning=True).collect_schema()
+    return {name: kind for name, kind in schema.items() if name in keys} or None
+
+
+def _keys_above(names: Sequence[str]) -> set[str]:
+    """Only the folders below those that the user named can be columns."""
+    paths = (Path(name).absolute().parts for name in names)
+    roots = [Path(*takewhile(lambda part: not glob.has_magic(part), path)) for path in paths]
+    return _keys(Path(os.path.commonpath(roots)).parts)
+
+
+def _keys(folders: Sequence[str]) -> set[str]:
+    return {unquote(name.partition("=")[0]) for name in folders if "=" in name}
 
 
 def joined_frames(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -116,29 +151,50 @@ def joined_frames(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 
 @contextmanager
-def _scanning(source: Path | bytes) -> Iterator[pl.LazyFrame]:
+def _scanning(source: Path | bytes, hive_schema: Any) -> Iterator[pl.LazyFrame]:
+    file = source.absolute() if isinstance(source, Path) else io.BytesIO(source)
+    with _explained():
+        yield pl.scan_parquet(
+            file, glob=False, hive_partitioning=bool(hive_schema), hive_schema=hive_schema
+        )
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
     try:
-        file = source.absolute() if isinstance(source, Path) else io.BytesIO(source)
-        yield pl.scan_parquet(file, glob=False, hive_partitioning=False)
+        yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise ValueError(
-            f"The Parquet file is damaged, or is not one: {str(error).splitlines()[0]}"
+            f"The Parquet file is damaged, or is unlike the others: {str(error).splitlines()[0]}"
         ) from error
 
 
-def _files_in(path: Path) -> list[Path]:
-    """Writers keep their own notes under names that start with a dot or an underscore."""
-    found = (
-        [path]
-        if not path.is_dir()
-        else [f for f in path.rglob("*") if f.suffix.lower() in _ENDINGS]
-    )
-    within = path if path.is_dir() else path.parent
-    return [
-        file
-        for file in found
-        if file.is_file() and not any(name[0] in "._" for name in file.relative_to(within).parts)
-    ]
+def _files_in(path: Path) -> Iterator[Path]:
+    """Parquet files, whatever their names. Other data is an error, lest it be left out unseen.
+
+    Writers keep their own notes under names that start with a dot or an underscore.
+    """
+    if path.name.startswith((".", "_")) and not path.is_dir():
+        return
+    below = glob.glob("**", root_dir=path, recursive=True) if path.is_dir() else [""]  # noqa: PTH207
+    for name in map(Path, below):
+        file, is_note = path / name, any(n[0] == "_" and "=" not in n for n in name.parts)
+        if is_note or not file.is_file():
+            continue
+        if is_parquet(file):
+            yield file
+        elif (DATA_NAME.search(file.name) or "=" in str(name.parent)) and file.stat().st_size:
+            raise ValueError(f"{file} is not Parquet. Move it, or name the others with a glob.")
+
+
+def _refuse_logged_tables(files: Sequence[Path]) -> None:
+    for folder in {folder for file in files for folder in file.parents}:
+        for kind, log in _LOGS.items():
+            if next(folder.glob(log), None):
+                raise ValueError(
+                    f"{folder} is a table in the {kind} format, whose files include deleted rows. "
+                    "Export its current rows as plain Parquet."
+                )
 
 
 def _natural(file: Path) -> list[str | int]:

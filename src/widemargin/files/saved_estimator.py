@@ -19,9 +19,11 @@ class SavedEstimator:
     attributes: dict[str, Any]  # the fitted ones that the predictor does not give
     feature_names: Array | None = None
     search: Search | None = None
+    first_index: int | None = None  # its first column's index, if it came from a LIBSVM file
 
     def check(self) -> None:
         check_predictor(self.predictor)
         names = self.feature_names
         require(names is None or names.shape == (self.predictor.n_columns,))
         require(self.search is None or self.search.tried)
+        require(self.first_index in (None, 0, 1))

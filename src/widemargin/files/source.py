@@ -1,45 +1,49 @@
 """From a path, or standard input, to bytes and then to text, whole or a block at a time."""
 
 import codecs
-import gzip
 import io
-import math
 import os
 import re
 import sys
-import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import charset_normalizer
+import chardet
+from xopen import xopen
 
-MAX_BYTES = 2 << 30  # of a file that is read whole, once unzipped
+MAX_BYTES = 2 << 30  # of a file that is read whole, once decompressed
 BLOCK_BYTES = 1 << 24  # also the limit on one row of a file that is streamed
+MAX_CELL = 1 << 20  # characters that a quoted cell of a streamed file may span
 _OPENING_QUOTE = re.compile(r'"(?<!\w")(?=[^\s,;])')  # unlike a mark for inches
-GZIP_SIGNATURE = b"\x1f\x8b"
+
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 # Those in which spreadsheets and databases export. Rarer ones would only win by chance.
-ENCODINGS = [
-    *("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
-    *("cp949", "cp932", "euc_jp", "gb18030", "cp950", "cp874"),
-    *(f"cp{page}" for page in range(1250, 1258)),
-]
-TIDY_TEXT, MESSY_TEXT = 0.2, 1.0  # on charset-normalizer's scale
+CODE_PAGES = ["cp949", "cp932", "euc_jp", "gb18030", "big5", "cp874"]
+CODE_PAGES += [f"cp{page}" for page in range(1250, 1258)]
+LINES_SAMPLED = 2000
+_WORD = re.compile(rb"[A-Za-z]{0,40}[\x80-\xff](?:[\x80-\xff]|[@-~])*")
 
 
 def byte_blocks(path: str | os.PathLike[str]) -> Iterator[bytes]:
-    """The contents of a file, or of standard input for "-", unzipped if gzipped."""
-    with ExitStack() as stack:
-        is_piped = os.fspath(path) == "-"
-        stream: Any = sys.stdin.buffer if is_piped else stack.enter_context(Path(path).open("rb"))
-        if stream.peek(2).startswith(GZIP_SIGNATURE):
-            stream = gzip.GzipFile(fileobj=stream)
-        try:
-            while block := stream.read(BLOCK_BYTES):
-                yield block
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"The gzip file is damaged or cut short: {error}.") from error
+    """The contents of a file, or of standard input for "-", decompressed if need be."""
+    if os.fspath(path) == "-":
+        yield from blocks_of(xopen(sys.stdin.buffer, "rb", threads=0))
+        return
+    with Path(path).open("rb") as file:
+        cast(Any, file.raw).name = ""  # or xopen would trust its ending over its contents
+        yield from blocks_of(xopen(file, "rb", threads=0))
+
+
+def blocks_of(stream: Any) -> Iterator[bytes]:
+    try:
+        yield from iter(partial(stream.read, BLOCK_BYTES), b"")
+    except Exception as error:  # each kind of compression has its own
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        raise ValueError(f"The compressed file is damaged or cut short: {error}.") from error
 
 
 def limited(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -59,19 +63,25 @@ def check_size(size: int) -> None:
         raise ValueError(f"The file holds more than the limit of {MAX_BYTES / 2**30:g} GiB.")
 
 
-def find_encoding(sample: bytes, usual: str | None = None) -> str:
-    """A short file fits many encodings. UTF-8 is the one if it is among them, and then `usual`."""
-    # By default the library rules out text that looks messy, as real names with accents can.
-    matches = charset_normalizer.from_bytes(sample, threshold=math.inf, cp_isolation=ENCODINGS)
-    fits = {name: match.chaos for match in matches for name in match.could_be_from_charset}
-    best = next(iter(fits), "")
-    if best.startswith("utf"):
-        return best
-    if fits.keys() & {"ascii", "utf_8"}:  # later blocks may go beyond ASCII
-        return "utf_8"
-    if fits.get(best, math.inf) > MESSY_TEXT:
+def find_encoding(data: bytes, usual: str | None = None) -> str:
+    """By chardet. A short file fits many code pages, so one that is `usual` is the only choice."""
+    pages = [usual] if usual in CODE_PAGES else CODE_PAGES
+    found = chardet.detect(
+        data if data.count(0, 0, 64) > 2 else _distinct_words(data),  # UTF-16 has zeros throughout
+        include_encodings=[*UNICODE, *pages],
+        no_match_encoding=None,
+        compat_names=False,
+        prefer_superset=True,
+    )
+    if found["encoding"] is None:
         raise ValueError("The file is not text in a known encoding. Name one with --encoding.")
-    return usual if usual and fits.get(usual, math.inf) <= TIDY_TEXT else best
+    return found["encoding"]
+
+
+def _distinct_words(data: bytes) -> bytes:
+    """Those beyond ASCII. The detector expects prose, and a table repeats a few words."""
+    lines = (line for line in ([] if data.isascii() else io.BytesIO(data)) if not line.isascii())
+    return b" ".join(dict.fromkeys(_WORD.findall(b"".join(islice(lines, LINES_SAMPLED)))))
 
 
 def text_blocks(blocks: Iterator[bytes], encoding: str) -> Iterator[str]:
@@ -96,10 +106,10 @@ def text_blocks(blocks: Iterator[bytes], encoding: str) -> Iterator[str]:
 
 
 def _last_row_end(text: str) -> int:
-    """Just past the last line feed that is outside quotation marks."""
-    end = text.rfind("\n") + 1
+    """Just past the last line feed that is outside quotation marks. A lone mark is just text."""
+    last = end = text.rfind("\n") + 1
     n_quotes = text.count('"', 0, end) if '"' in text and _OPENING_QUOTE.search(text) else 0
     while n_quotes % 2:
         earlier = text.rfind("\n", 0, text.rfind('"', 0, end)) + 1
         n_quotes, end = n_quotes - text.count('"', earlier, end), earlier
-    return end
+    return end if last - end < MAX_CELL else last

@@ -15,6 +15,7 @@ from widemargin.runtime.arrays import Indices
 from widemargin.runtime.wording import listed
 
 NAMES_SHOWN = 8
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,31 @@ class Dialect:
     decimal: str | None = None
     encoding: str | None = None
     has_header: bool = True
+    missing: tuple[str, ...] = ()  # what the user said stands for a missing value
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user says about a file. Whatever is None is detected."""
+
+    header: bool | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    index_base: int | None = None
+    missing: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        markers = [self.missing] if np.isscalar(self.missing) else self.missing or ()
+        object.__setattr__(self, "missing", tuple(str(marker).strip() for marker in markers))
+        mark = SEPARATOR_NAMES.get(self.separator or "", self.separator)
+        object.__setattr__(self, "separator", mark)
+        if mark is not None and (len(mark.encode()) != 1 or mark in '"\r\n'):
+            raise ValueError(f"The separator must be tab, space or one ASCII sign, not {mark!r}.")
+        if self.index_base not in (None, 0, 1):
+            raise ValueError(f"The index base must be 0 or 1, not {self.index_base!r}.")
 
 
 @dataclass(frozen=True)
@@ -42,7 +68,8 @@ class Table:
     columns: dict[str, pl.Series]
     lines: Indices  # where each row is
     is_typed: bool = False  # a frame, whose rows count from 0; lines of a text file count from 1
-    categorical: frozenset[str] = frozenset()  # the columns that a frame declares so
+    categorical: frozenset[str] = frozenset()  # the columns that the source declares so
+    strings: frozenset[str] = frozenset()  # those declared as text, which is never numbers
     dialect: Dialect = Dialect()
     n_blank: int = 0  # rows between the others that were skipped
 
@@ -52,6 +79,10 @@ class Table:
     def place(self, row: int, column: str) -> str:
         """A cell as a message should name it."""
         return f"{'Row' if self.is_typed else 'Line'} {self.lines[row]}, column {column!r}"
+
+    def is_literal(self, name: str) -> bool:
+        """Whether only a null is missing in this column, and NA or None is a value."""
+        return name in self.categorical or name in self.strings
 
     def match(self, wanted: str) -> str | None:
         """The column of this name, whatever its letter case, spacing or Unicode form."""

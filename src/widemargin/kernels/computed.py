@@ -1,7 +1,5 @@
 """The built-in kernels as a `Gram`, and how exact their values are."""
 
-from functools import cached_property
-
 import numpy as np
 
 from widemargin.data.rows import Rows
@@ -11,8 +9,10 @@ from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import POLY, RBF, SIGMOID
 from widemargin.kernels.gram import Gram, Panel, Precision
 from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.forks import cached_property
 
 MAX_FAR_SHARE = 0.03  # for single precision; differences are far slower than products
+FLAT = 1e-3  # the kernel's variation over its level; float32 keeps four digits of that
 SHARED_ENTRIES = 1 << 23  # of wide rows, embedded once for all the pairs of classes
 CACHE_FROM = 180  # entries in a row
 
@@ -58,7 +58,14 @@ class ComputedGram(Gram):
     def magnitude(self, index: Indices) -> float:
         return 1.0 if self.embedding.kernel.kind in (RBF, SIGMOID) else super().magnitude(index)
 
+    def is_flat(self, index: Indices) -> bool:
+        kernel = self.embedding.kernel
+        level = {RBF: 1.0, SIGMOID: 1.0, POLY: abs(kernel.coef0)}.get(kernel.kind, 0.0)
+        return bool(np.median(self._halves[index[:: 1 + len(index) // 32]]) < FLAT * level)
+
     def suits_single_precision(self, index: Indices) -> bool:
+        if self.is_flat(index):
+            return False
         if self.embedding.kernel.kind == RBF:
             n_far = np.count_nonzero(self._halves[index] > FAR[np.float32])
             return bool(n_far <= MAX_FAR_SHARE * len(index))

@@ -16,6 +16,7 @@ from widemargin.runtime.threads import Workers
 Precision: TypeAlias = type[np.float32] | type[np.float64]
 
 PANEL_ENTRIES = 1 << 22  # in a panel made only for one product
+PRODUCT_WORK = 1 << 32  # multiplications between looks at the deadline
 SERIAL = Workers()
 _NO_SLOTS, _NO_FLOATS = np.empty(0, np.intp), np.empty((0, 0))
 
@@ -87,6 +88,10 @@ class Gram(ABC):
     @abstractmethod
     def suits_single_precision(self, index: Indices) -> bool: ...
 
+    def is_flat(self, index: Indices) -> bool:
+        """Whether the values differ so little that single precision would blur them."""
+        return False
+
     def magnitude(self, index: Indices) -> float:
         """About the largest kernel value among these rows."""
         return float(self.sensitivities(index).max())
@@ -107,8 +112,11 @@ class Gram(ABC):
         sums, length = np.zeros(len(targets)), max(1024, PANEL_ENTRIES // self.row_entries)
         for first in range(0, len(targets) if len(sources) else 0, length):
             part = self.panel(targets[first : first + length], precision)
-            for start in range(0, len(sources), 2 * length):
-                chosen = slice(start, start + 2 * length)
+            height = min(
+                2 * length, max(1024, PRODUCT_WORK // len(part) // (self.row_entries + 10))
+            )
+            for start in range(0, len(sources), height):
+                chosen = slice(start, start + height)
                 panel = self.panel(sources[chosen], precision)
                 sums[first : first + length] += panel.product(
                     coefficients[chosen], part, crew.workers

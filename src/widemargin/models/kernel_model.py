@@ -1,11 +1,11 @@
 """A fitted kernel machine: everything that prediction needs, and nothing that can change."""
 
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from widemargin.data.rows import Rows
 from widemargin.kernels.computed_panel import FAR, ComputedPanel
@@ -16,11 +16,13 @@ from widemargin.kernels.tiles import Output
 from widemargin.models.pairs import PairwiseSupport, class_scores, combine, pair_table
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.forks import cached_property
 from widemargin.runtime.threads import Workers
 
 # Rows are scored in chunks of about this many multiplications: enough to fill tiles and repay a
 # thread, and few enough to share out evenly and answer Ctrl-C.
 CHUNK_WORK, CHUNK_ROWS, CHUNK_VALUES = 3e8, 256, 1 << 20
+DENSE_PLANE_ENTRIES = 1 << 18  # up to this many are stored in full, which scores faster
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ class KernelModel:
     norms: Floats  # ‖w‖ for each score
     vectors: Rows | None = None
     embedding: Embedding | None = None
-    planes: Floats | None = None
+    planes: Any = None  # w for each score: an array, or CSR if that is far smaller
     precedence: Indices | None = None  # the classes as tied votes favour them, if not in order
 
     def __getstate__(self) -> dict[str, Any]:
@@ -44,9 +46,12 @@ class KernelModel:
 
     def scores(self, rows: Rows, threads: int = 1, *, signs_only: bool = False) -> Floats:
         """Shaped (rows, scores). With `signs_only` the signs are right but the values are rough."""
+        assert self.vectors is not None
+        rows.require_width(self.vectors.n_columns)
+        if sparse.issparse(self.planes):
+            return Rows(rows.matrix @ self._planes_by_column).dense() + self.intercepts
         if self.planes is not None:
             return rows.times(self.planes.T) + self.intercepts
-        assert self.vectors is not None
         work_each = max(1, self.vectors.n_entries + 20 * len(self.vectors))
         length = max(CHUNK_ROWS, int(CHUNK_WORK / work_each))
         length = min(length, max(64, CHUNK_VALUES // len(self.intercepts)))
@@ -71,6 +76,15 @@ class KernelModel:
         if self.precedence is None:
             return votes.argmax(axis=1)  # type: ignore[no-any-return]
         return self.precedence[votes[:, self.precedence].argmax(axis=1)]  # type: ignore[no-any-return]
+
+    def widened(self) -> "KernelModel":
+        """An RBF model for rows with one more column, in which the support vectors are zero."""
+        assert self.vectors is not None
+        assert self.embedding is not None
+        centre = self.embedding.centre
+        embedding = replace(self.embedding, centre=None if centre is None else np.append(centre, 0))
+        vectors = self.vectors.with_column(np.zeros(len(self.vectors)))
+        return replace(self, vectors=vectors, embedding=embedding)
 
     def measure_norms(self) -> Floats:
         """‖w‖ for each score, as the root of Σ coefficientᵢ·(w·supportᵢ)."""
@@ -121,6 +135,10 @@ class KernelModel:
         return self._prepared[precision]
 
     @cached_property
+    def _planes_by_column(self) -> Any:
+        return sparse.csr_array(self.planes.T)
+
+    @cached_property
     def _prepared(self) -> dict[Precision, tuple[ComputedPanel, Output]]:
         return {}
 
@@ -137,3 +155,9 @@ class KernelModel:
         if self.embedding.kernel.kind != RBF or not len(self.vectors):
             return False
         return bool(np.median(self.embedding.half_norms(self.vectors)) < FAR[np.float32] / 4)
+
+
+def stored_planes(planes: Any) -> Any:
+    """Sparse rows make sparse planes, and many pairs of them would not fit in memory in full."""
+    is_small = planes.shape[0] * planes.shape[1] <= max(DENSE_PLANE_ENTRIES, 8 * planes.nnz)
+    return planes.toarray() if is_small else planes

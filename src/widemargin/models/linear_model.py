@@ -1,13 +1,13 @@
 """A plane for each class against the rest, or just one."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from widemargin.data.rows import Rows
 from widemargin.models.pairs import pair_table
 from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.forks import cached_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +17,7 @@ class LinearModel:
 
     def values(self, rows: Rows) -> Floats:
         """w·x + b for each row and plane."""
+        rows.require_width(self.planes.shape[1])
         return rows.times(self.planes.T) + self.intercepts
 
     def scores(self, rows: Rows, threads: int = 1) -> Floats:

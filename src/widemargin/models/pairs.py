@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from widemargin.runtime.arrays import Floats, Indices, add_multiple
 from widemargin.runtime.jit import jit
@@ -47,6 +49,16 @@ class PairwiseSupport:
     @property
     def groups(self) -> list[slice]:
         return [slice(*ends) for ends in pairwise(self.edges.tolist())]
+
+    def by_score(self) -> Any:
+        """The coefficients as CSR, with a row for each score and a column for each vector."""
+        if len(self.counts) <= 2:
+            return sparse.csr_array(self.coefficients)
+        size, (slots, vectors) = len(self.counts), self.coefficients.nonzero()
+        own = np.arange(size).repeat(self.counts)[vectors]
+        places = pair_places(own, slots + (slots >= own), size), vectors
+        shape = size * (size - 1) // 2, len(self.rows)
+        return sparse.csr_array((self.coefficients[slots, vectors], places), shape)
 
     @classmethod
     def gather(
@@ -92,6 +104,12 @@ def leads(pair_scores: Floats, codes: Indices, n_classes: int) -> Floats:
 def pair_table(n_classes: int) -> Indices:
     """`class_pairs` as two rows."""
     return np.array(class_pairs(n_classes)).T
+
+
+def pair_places(one: Indices, other: Indices, n_classes: int) -> Indices:
+    """Where the pairs of these classes are in `class_pairs`."""
+    low, high = np.minimum(one, other), np.maximum(one, other)
+    return np.asarray(low * n_classes - low * (low + 1) // 2 + high - low - 1)
 
 
 def class_scores(pair_scores: Floats, n_classes: int, *, break_ties: bool) -> Floats:

@@ -84,8 +84,8 @@ class Predictor:
         return in_blocks(rows, len(self.model.norms), measure)
 
     def _winners(self, rows: Rows, threads: int) -> Indices:
-        if self.calibration:
-            return highest(self.probabilities(rows, threads))
+        if self.calibration and self.calibration.decides:
+            return self.calibration.winners(self.model.scores(rows, threads))
         if isinstance(self.model, LinearModel):
             return highest(self.model.values(rows))
         scores = self.model.scores(rows, threads, signs_only=not self.break_ties)

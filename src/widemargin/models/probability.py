@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from widemargin.models.pairs import pair_table
-from widemargin.runtime.arrays import Floats
+from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.blas import single_threaded_blas
 
 FLOOR = 1e-7  # no pair is surer than this, which keeps the coupling regular
@@ -14,11 +14,31 @@ CHUNK_VALUES = 1 << 21
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """For each pair, P(positive class) = 1/(1 + exp(-(slope·score + offset))) (Platt 1999)."""
+    """For each pair, P(positive class) = 1/(1 + exp(-(slope·score + offset))) (Platt 1999).
+
+    These are frequencies, which class weights do not bend. The weights act on the prediction.
+    """
 
     slopes: Floats
     offsets: Floats
     n_classes: int
+    class_weights: Floats | None = None
+    decides: bool = True  # False for LIBSVM's, whose predictions go by votes
+
+    def winners(self, scores: Floats) -> Indices:
+        """For each row, the class with the highest weight × probability."""
+        weights = 1.0 if self.class_weights is None else self.class_weights
+        return np.asarray((self.probabilities(scores) * weights).argmax(axis=1))
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.class_weights is not None and bool(np.ptp(self.class_weights))
+
+    @property
+    def threshold(self) -> float:
+        """With two classes, the score above which the second wins."""
+        first, second = (1.0, 1.0) if self.class_weights is None else self.class_weights
+        return float((np.log(first / second) - self.offsets[0]) / self.slopes[0])
 
     def probabilities(self, scores: Floats) -> Floats:
         logits = scores * self.slopes + self.offsets

@@ -28,6 +28,8 @@ def check_predictor(predictor: Predictor) -> None:
     if calibration := predictor.calibration:
         require(calibration.slopes.shape == calibration.offsets.shape == (n_scores,))
         require(calibration.n_classes == n_classes > 1)
+        weights = calibration.class_weights
+        require(weights is None or weights.shape == (n_classes,))
 
 
 def _check_kernel_model(model: KernelModel, width: int, n_classes: int, n_scores: int) -> None:
@@ -44,7 +46,8 @@ def _check_kernel_model(model: KernelModel, width: int, n_classes: int, n_scores
     matrix = model.vectors.matrix
     require(getattr(matrix, "shape", None) == (count, width) and matrix.dtype == np.float64)
     if model.embedding is None:
-        require(model.planes is not None and model.planes.shape == (n_scores, width))
+        require(getattr(model.planes, "shape", None) == (n_scores, width))
+        require(model.planes.dtype == np.float64)
         return
     kernel, centre = model.embedding.kernel, model.embedding.centre
     require(model.planes is None and (centre is None or centre.shape == (width,)))

@@ -2,19 +2,21 @@
 
 import base64
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from widemargin.files.atomic import replacing
-from widemargin.files.reader import Batch, Reading, read_whole
-from widemargin.files.table import Table
+from widemargin.files.atomic import check_not_data, check_not_input, replacing
+from widemargin.files.reader import Batch, read_whole
+from widemargin.files.table import Reading, Table
 from widemargin.plots.figure import as_svg
 from widemargin.plots.soft_margin import plot_fit
 from widemargin.runtime.arrays import Indices
 from widemargin.tables.explanation import Explanation
 from widemargin.tables.model import TableModel
+from widemargin.tables.remarks import without_cells
 from widemargin.tables.summary import Evaluation
 from widemargin.tables.target import labelled
 from widemargin.tuning.result import Search
@@ -24,7 +26,12 @@ ON_THE_EDGE = 0.01  # of the margin
 
 
 def write_report(
-    model: TableModel, data: Any, path: str | os.PathLike[str], *, reading: Reading | None = None
+    model: TableModel,
+    data: Any,
+    path: str | os.PathLike[str],
+    *,
+    show_cells: bool = False,
+    reading: Reading | None = None,
 ) -> None:
     """Write a page with the model's scores, margin, scales, tuning, columns, rows and certificate.
 
@@ -34,26 +41,34 @@ def write_report(
     data : data frame or path
         What the model was fitted on.
     path : path
+    show_cells : bool, default=False
+        Draw the rows as points, and list cells of those that the page cites. Without this it holds
+        no row's values: it draws densities, and cites rows by number.
     """
+    check_not_data(path)
+    check_not_input(Path(path), [data] if isinstance(data, str | os.PathLike) else [])
     reading = reading or Reading()
     batch = read_whole(data, reading, model.schema.expected)
     explanation, summary = Explanation.of(model, batch, reading), model.summary
     evaluation, search = (summary.evaluation, summary.search) if summary else (None, None)
     importances, diagnosis = explanation.importances(), explanation.diagnosis()
     shares = zip(diagnosis.columns, diagnosis.shares, strict=True) if diagnosis else ()
+    cited = [name for name, _ in importances[:COLUMNS_SHOWN] if isinstance(batch, Table)]
+    cited.insert(0, model.target.name)
     environment = Environment(
         loader=PackageLoader("widemargin", "plots"), autoescape=True, undefined=StrictUndefined
     )
     page = environment.get_template("report.html").render(
         model=model,
+        lines=[line if show_cells else without_cells(line) for line in str(model).split("\n")],
         evaluation=evaluation,
         confusion=evaluation and _confusion(evaluation, model.target.spellings),
-        picture=base64.b64encode(as_svg(plot_fit(explanation))).decode(),
+        picture=base64.b64encode(as_svg(plot_fit(explanation, show_cells))).decode(),
         diagnosis=diagnosis,
         shares=sorted(shares, key=lambda pair: -pair[1])[:BARS_SHOWN],
         search=search and _tuning_map(search),
         importances=importances[:BARS_SHOWN],
-        rows=_key_rows(explanation, batch, [name for name, _ in importances[:COLUMNS_SHOWN]]),
+        rows=_key_rows(explanation, batch, cited if show_cells else []),
     )
     with replacing(path) as stream:
         stream.write(page.encode(errors="replace"))
@@ -70,7 +85,7 @@ def _confusion(evaluation: Evaluation, names: tuple[str, ...]) -> dict[str, Any]
 
 
 def _tuning_map(search: Search) -> dict[str, Any]:
-    means = [tried.mean for tried in search.tried]
+    means = np.nan_to_num([tried.mean for tried in search.tried])
     low, high = np.quantile(means, 0.25), max(means)
     return {
         "Cs": sorted({tried.C for tried in search.tried}),
@@ -84,10 +99,8 @@ def _tuning_map(search: Search) -> dict[str, Any]:
 
 
 def _key_rows(explanation: Explanation, batch: Batch, names: list[str]) -> dict[str, Any]:
-    clearances, target = explanation.clearances, explanation.model.target
-    names = names if isinstance(batch, Table) else []
-    table = labelled(batch)
-    columns = [table.columns[table.find_column(name)] for name in [target.name, *names]]
+    clearances, table = explanation.clearances, labelled(batch)
+    columns = [table.columns[table.find_column(name)] for name in names]
 
     def listed(places: Indices) -> list[list[Any]]:
         return [
@@ -104,7 +117,7 @@ def _key_rows(explanation: Explanation, batch: Batch, names: list[str]) -> dict[
     holding = np.flatnonzero(clearances < ON_THE_EDGE)
     inside = np.flatnonzero(clearances < -ON_THE_EDGE)
     return {
-        "heading": ["row" if table.is_typed else "line", "clearance", target.name, *names],
+        "heading": ["row" if table.is_typed else "line", "clearance", *names],
         "n_examined": len(clearances),
         "n_edge": len(holding) - len(inside),
         "n_inside": len(inside),

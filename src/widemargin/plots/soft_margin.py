@@ -2,49 +2,83 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, to_rgba
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from widemargin.data.rows import Rows
 from widemargin.models.pairs import class_pairs
-from widemargin.plots.figure import BLUE, GREY, INK, literal, new_figure
+from widemargin.plots.figure import BLUE, GREY, INK, ORANGE, literal, new_figure
 from widemargin.plots.margin import View, draw_rows, widest_direction
-from widemargin.runtime.arrays import Indices
+from widemargin.runtime.arrays import Floats, Indices
 from widemargin.tables.explanation import Explanation
 
 MAX_POINTS = 1500
 GRID = 120  # points along each side, to trace a boundary in two dimensions
+# A density counts rows in coarse bins, and leaves out those with too few to hide among.
+MOST_BINS, LEAST_IN_BIN = 24, 5
 
 
-def plot_fit(explanation: Explanation) -> Figure:
+def plot_fit(explanation: Explanation, shows_rows: bool) -> Figure:
+    """Unless it `shows_rows`, no single row can be read back from the picture."""
     figure = new_figure(8.5, 4.6)
     draw = _draw_tube if explanation.model.classes is None else _draw_margin
-    draw(figure.subplots(), explanation)
+    draw(figure.subplots(), explanation, shows_rows)
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 
-def _draw_tube(axes: Axes, explanation: Explanation) -> None:
-    model, shown = explanation.model, slice(None, None, 1 + len(explanation.truths) // MAX_POINTS)
-    predictions = explanation.scores[shown, 0] * model.target_scale + model.target_centre
-    axes.scatter(predictions, explanation.truths[shown], s=12, c=BLUE, alpha=0.6, lw=0, label="row")
-    ends = np.array([predictions.min(), predictions.max()])
-    width = model.settings.get("epsilon", 0.0) * model.target_scale
+def _draw_tube(axes: Axes, explanation: Explanation, shows_rows: bool) -> None:
+    model = explanation.model
+    predictions = explanation.scores[:, 0] * model.target_scale + model.target_centre
+    points = np.column_stack([predictions, explanation.truths])
+    edges = _bin_edges(points)
+    if shows_rows:
+        x, y = points[:: 1 + len(points) // MAX_POINTS].T
+        axes.scatter(x, y, s=12, c=BLUE, alpha=0.6, lw=0, label="row")
+    else:
+        _draw_density(axes, points, edges, BLUE, "rows")
+    ends, width = edges[0][[0, -1]], model.settings.get("epsilon", 0.0) * model.target_scale
     axes.fill_between(ends, ends - width, ends + width, fc=GREY, alpha=0.4, label="tube")
     axes.plot(ends, ends, c=INK, lw=1, label="exact")
     axes.set(xlabel="prediction", ylabel=literal(model.target.name))
 
 
-def _draw_margin(axes: Axes, explanation: Explanation) -> None:
+def _draw_margin(axes: Axes, explanation: Explanation, shows_rows: bool) -> None:
     model, pair = explanation.model, explanation.closest_pair()
     positive, negative = class_pairs(len(model.target.spellings))[pair]
     shown = np.flatnonzero(np.isin(explanation.truths, [positive, negative]))
-    shown = shown[:: 1 + len(shown) // MAX_POINTS]
+    shown = shown[:: 1 + len(shown) // MAX_POINTS * shows_rows]
     is_flat = model.encoder.width == len(model.encoder.mean) == 2
     view = (_in_own_units if is_flat else _by_distance)(axes, explanation, pair, shown)
     labels = np.array(model.target.spellings)[[negative, positive]]
-    draw_rows(axes, view, np.where(explanation.truths[shown] == positive, 1, -1), labels)
+    signs = np.where(explanation.truths[shown] == positive, 1, -1)
+    if shows_rows:
+        draw_rows(axes, view, signs, labels)
+    else:
+        edges = _bin_edges(view.points)
+        for sign, label, colour in zip((-1, 1), labels, (BLUE, ORANGE), strict=True):
+            _draw_density(
+                axes, view.points[signs == sign], edges, colour, f"class {literal(label)}"
+            )
+        axes.set(xlabel=view.axis_names[0], ylabel=view.axis_names[1])
     axes.fill([], [], fc=GREY, alpha=0.3, label="band")
     axes.plot([], [], c=INK, lw=1.2, label="boundary")
+
+
+def _bin_edges(points: Floats) -> list[Floats]:
+    """Round numbers around the bulk of the points, so that the axes give away no extreme row."""
+    n_bins = int(np.clip(np.sqrt(len(points) / LEAST_IN_BIN / 2), 3, MOST_BINS))
+    ends = np.quantile(points, [0.005, 0.995], axis=0).T
+    return [np.array(MaxNLocator(n_bins).tick_values(low, high)) for low, high in ends]
+
+
+def _draw_density(axes: Axes, points: Floats, edges: list[Floats], colour: str, label: str) -> None:
+    counts = np.histogramdd(points, edges)[0].T
+    shades = np.ceil(4 * np.sqrt(counts / max(counts.max(), 1))) * (counts >= LEAST_IN_BIN)
+    palette = ListedColormap([to_rgba(colour, 0.17 * shade) for shade in range(5)])
+    axes.pcolormesh(*edges, shades, cmap=palette, vmin=-0.5, vmax=4.5)
+    axes.fill([], [], fc=colour, alpha=0.5, label=label)
 
 
 def _by_distance(axes: Axes, explanation: Explanation, pair: int, shown: Indices) -> View:
@@ -58,10 +92,7 @@ def _by_distance(axes: Axes, explanation: Explanation, pair: int, shown: Indices
 
 def _in_own_units(axes: Axes, explanation: Explanation, pair: int, shown: Indices) -> View:
     model, points = explanation.model, explanation.raw_numbers().take(shown).dense()
-    border = 0.07 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
-    x, y = np.meshgrid(
-        *np.linspace(points.min(axis=0) - border, points.max(axis=0) + border, GRID).T
-    )
+    x, y = np.meshgrid(*(np.linspace(edges[0], edges[-1], GRID) for edges in _bin_edges(points)))
     grid = Rows(np.column_stack([x.ravel(), y.ravel()]))
     scores = model.predictor.model.scores(
         grid.standardised(model.encoder.centre, model.encoder.scale)

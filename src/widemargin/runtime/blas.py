@@ -13,10 +13,21 @@ from typing import Any
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks for it)
 from threadpoolctl import ThreadpoolController
 
+from widemargin.runtime.forks import after_fork, hold_across_fork
+
 # The limit is process-wide, so the first caller in sets it and the last one out lifts it.
 _lock = threading.Lock()
 _limit = ExitStack()
 _holders: set[object] = set()
+
+
+def _release_all() -> None:
+    _holders.clear()
+    _limit.close()
+
+
+hold_across_fork(_lock)
+after_fork(_release_all)
 
 
 @functools.cache

@@ -1,34 +1,88 @@
-"""A time limit that solvers consult between short bursts of compiled work."""
+"""Time limits, which solvers consult between short bursts of compiled work."""
 
+import copy
 import math
 import time
 from concurrent.futures import CancelledError
 
+from widemargin.runtime.jit import working_time
+
+LEAST_PORTION = 0.005  # seconds; less would go on setting a solve up
+
+
+class OutOfTime(Exception):
+    """A `Cutoff` has passed."""
+
 
 class Deadline:
-    """Passes `max_time` seconds after it is made, or never if that is None."""
+    """Passes `max_time` seconds after it is made, or never if that is None.
+
+    A solver then stops, and returns what it has.
+    """
+
+    _now = staticmethod(time.monotonic)
 
     def __init__(self, max_time: float | None = None) -> None:
         if max_time is not None and not max_time > 0:
             raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}.")
-        self._end = math.inf if max_time is None else time.monotonic() + max_time
+        self._end = math.inf if max_time is None else self._now() + max_time
+        self._is_abandoned = [False]  # shared with the deadlines made from this one
 
     def share(self, fraction: float) -> "Deadline":
         """An earlier one, after this fraction of the time that is left."""
-        return Deadline(max(fraction * self.seconds_left, 1e-9))
+        return self._after(fraction * self.seconds_left)
+
+    def for_one_of(self, n_solves: float) -> "Deadline":
+        """That of the next of so many solves."""
+        return self
+
+    def cutoff(self) -> "Cutoff":
+        """The same moment, for work that is of no use unless it is finished."""
+        return Cutoff(max(self.seconds_left, 1e-9))
 
     def abandon(self) -> None:
         """Tell the solves on other threads that their results are not wanted."""
-        self._end = -math.inf
+        self._is_abandoned[0] = True
 
     def raise_if_abandoned(self) -> None:
-        if self._end == -math.inf:
+        if self._is_abandoned[0]:
             raise CancelledError
 
     @property
+    def is_limited(self) -> bool:
+        return self._end < math.inf
+
+    @property
     def seconds_left(self) -> float:
-        return max(0.0, self._end - time.monotonic())
+        return 0.0 if self._is_abandoned[0] else max(0.0, self._end - self._now())
 
     @property
     def passed(self) -> bool:
-        return time.monotonic() >= self._end
+        return not self.seconds_left
+
+    def _after(self, seconds: float) -> "Deadline":
+        other = copy.copy(self)
+        other._end = self._now() + seconds
+        return other
+
+
+class Cutoff(Deadline):
+    """Consulting it once it has passed raises `OutOfTime`, which unwinds the whole job."""
+
+    def raise_if_abandoned(self) -> None:
+        if not self.seconds_left:
+            raise OutOfTime
+
+    @property
+    def passed(self) -> bool:
+        self.raise_if_abandoned()
+        return False
+
+
+class Ration(Deadline):
+    """For solves that must all give something. They share it evenly, and compiling is free."""
+
+    _now = staticmethod(working_time)
+
+    def for_one_of(self, n_solves: float) -> Deadline:
+        return self._after(max(self.seconds_left / max(n_solves, 1), LEAST_PORTION))

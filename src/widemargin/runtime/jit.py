@@ -1,21 +1,49 @@
 """The one way in which this package compiles a function."""
 
 import functools
+import time
 import zlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 
+from widemargin.runtime.forks import hold_across_fork
 from widemargin.runtime.interrupts import holding_interrupts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-
 _REORDER = {"reassoc", "contract", "nsz"}
+_seconds_compiling = [0.0]
+
+# A fork waits for any compilation, which the child would otherwise inherit half done and locked.
+hold_across_fork(global_compiler_lock)
+
+
+def working_time() -> float:
+    """A clock in seconds that leaves out compiling, and loading what was compiled."""
+    return time.monotonic() - _seconds_compiling[0]
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """The cache only saves time, so a full disk or a damaged file must cost no more than that."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:
+            with suppress(OSError):
+                self.flush()  # so that the next save replaces it
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*arguments)
 
 
 @functools.cache
@@ -32,15 +60,21 @@ def _compile(function: Function, **options: Any) -> Function:
     # Numba names a cache file after the function, and trusts it while that function's own file is
     # unchanged. After an upgrade it would go on running the old code of callees in other files.
     function.__qualname__ += f"_{_source_digest()}"
-    try:
-        compiled = numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # Numba found no folder that it may write its cache to
-        compiled = numba.njit(**options)(function)
+    compiled = numba.njit(**options)(function)
     if not numba.config.DISABLE_JIT:
-        compile_for = holding_interrupts(compiled.compile)
-        # A caller's constant argument would otherwise get a version of its own.
-        compiled.compile = lambda kinds: compile_for(tuple(map(numba.types.unliteral, kinds)))
+        with suppress(RuntimeError):  # Numba found no folder that it may write its cache to
+            compiled._cache = _Cache(function)
+        compiled.compile = functools.partial(_compile_for, holding_interrupts(compiled.compile))
     return cast(Function, compiled)
+
+
+def _compile_for(compile_version: Callable[[Any], Any], kinds: Any) -> Any:
+    start = working_time()
+    try:
+        # A caller's constant argument would otherwise get a version of its own.
+        return compile_version(tuple(map(numba.types.unliteral, kinds)))
+    finally:
+        _seconds_compiling[0] += working_time() - start
 
 
 def jit(function: Function) -> Function:

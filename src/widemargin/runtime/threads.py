@@ -1,12 +1,16 @@
 """How many threads a job may use, and the ways to share work among them."""
 
+import functools
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Self, TypeVar
+
+import joblib
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -15,18 +19,28 @@ _budget: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 def thread_count(n_jobs: int | None = None) -> int:
-    """None or -1 is every core that this process may run on, -2 all but one, and so on."""
+    """None or -1 is every core that this process may use, -2 all but one, and so on."""
     if n_jobs == 0:
         raise ValueError("n_jobs cannot be 0. Use None for all cores.")
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cores = cores or 1
+    cores = _usable_cores(int(time.monotonic()))
     # joblib and Dask give each worker process its share of the cores through this variable.
     share = os.environ.get("OMP_NUM_THREADS", "")
     if n_jobs is None and share.isdigit():
         cores = min(cores, int(share))
     return max(1, cores + 1 + (n_jobs or -1))
+
+
+@functools.lru_cache(1)
+def _usable_cores(_second: int) -> int:
+    """By affinity and a container's quota. Reading those takes as long as a small prediction."""
+    return int(joblib.cpu_count())
+
+
+def thread_budget() -> int:
+    """As many threads as the job around the caller has, or else all the cores."""
+    return _budget.get() or thread_count()
 
 
 class Workers:
@@ -52,7 +66,9 @@ class Workers:
         """
         if min(self.count, len(items)) <= 1:
             return [job(item) for item in items]
-        self._executor = self._executor or ThreadPoolExecutor(self.count - 1)
+        self._executor = self._executor or ThreadPoolExecutor(
+            self.count - 1, initializer=_budget.set, initargs=(1,)
+        )
         waiting, results = deque(enumerate(items)), {}
 
         def work() -> None:
@@ -77,8 +93,8 @@ def _next(waiting: deque[Item]) -> Item | None:
 
 
 def thread_map(job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """One parallel map, on as many threads as the job around it has, or else on all the cores."""
-    with Workers((_budget.get() or thread_count()) if len(items) > 1 else 1) as workers:
+    """One parallel map, within the thread budget."""
+    with Workers(thread_budget() if len(items) > 1 else 1) as workers:
         return workers.map(job, items)
 
 

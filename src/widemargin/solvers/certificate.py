@@ -1,5 +1,6 @@
 """What a solver can vouch for."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -27,12 +28,16 @@ class Certificate:
         An upper and a lower bound on the optimal objective.
     violation : float
         The worst violation of the optimality conditions: what the tolerance applies to.
+    sample_size : int or None
+        The number of rows that were fitted, if `max_time` left time for only a sample. The other
+        fields are still about all the rows, and are infinite where time ran out to measure them.
     """
 
     status: Status
     primal_objective: float
     dual_objective: float
     violation: float
+    sample_size: int | None = None
 
     @property
     def gap(self) -> float:
@@ -44,6 +49,11 @@ class Certificate:
     @property
     def shortfall(self) -> str:
         """What to tell the user if the status is not optimal."""
+        if self.sample_size is not None:
+            return (
+                "Solver terminated early: it reached max_time, so the model is fitted to a random "
+                f"sample of {self.sample_size:,} rows."
+            )
         reason = {
             Status.ITERATION_LIMIT: "it ran out of iterations. Standardise X, or raise max_iter",
             Status.TIME_LIMIT: "it reached max_time",
@@ -63,4 +73,10 @@ class Certificate:
             primal_objective=sum(part.primal_objective for part in parts),
             dual_objective=sum(part.dual_objective for part in parts),
             violation=max(part.violation for part in parts),
+            sample_size=parts[0].sample_size,
         )
+
+    @classmethod
+    def of_sample(cls, size: int) -> "Certificate":
+        """That of a fit to a sample, which has not been measured on the other rows."""
+        return cls(Status.TIME_LIMIT, math.inf, -math.inf, math.inf, size)

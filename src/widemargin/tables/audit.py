@@ -9,9 +9,9 @@ import polars as pl
 from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Rows
 from widemargin.files.libsvm_data import LibsvmData
-from widemargin.files.numbers import decimal_mark
-from widemargin.files.reader import Batch, Reading
-from widemargin.files.table import Table
+from widemargin.files.numbers import decimal_mark, with_missing
+from widemargin.files.reader import Batch
+from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.wording import listed
 from widemargin.tables.columns import Cells, NumberColumn, Schema, as_text
@@ -20,6 +20,7 @@ from widemargin.tables.target import MISSING, UNSEEN, Target, labelled
 from widemargin.training.metrics import explained
 
 EXAMPLES, COLUMNS_SHOWN = 3, 5
+SURPRISING = 3  # times the training rows' share of rare categories
 LEAST_ROWS = 10  # in fewer, a column may be empty by chance
 
 
@@ -42,7 +43,7 @@ class Audit:
     def __init__(self, schema: Schema, encoder: Encoder, target: Target, reading: Reading) -> None:
         self.schema, self.encoder, self.target, self.reading = schema, encoder, target, reading
         self.n_rows = self.n_scored = self.n_far = self._n_unknown_indices = self.n_blank = 0
-        self._shift = 0
+        self._missing = (*schema.dialect.missing, *reading.missing)
         self.unseen_categories: defaultdict[str, _Oddity] = defaultdict(_Oddity)
         self.unseen_labels, self._near_labels = _Oddity(), _Oddity()
         self._gaps = np.zeros(len(encoder.mean), np.intp)
@@ -50,14 +51,17 @@ class Audit:
         self._loss, self._truths = 0.0, list[Moments]()
 
     def encode(self, batch: Batch) -> Rows:
+        """Indices that count though the model lacks them become one more column: their length."""
         if not len(batch):
             raise ValueError("The table has no rows.")
+        others = np.zeros(0)
         if isinstance(batch, LibsvmData):
-            if not self.n_rows and self.encoder.is_identity:  # such a model's indices start at 1
-                self._shift = 1 - batch.first_index
-            aligned = batch.shifted(self._shift) if self._shift else batch
+            aligned = self._aligned(batch)
             cells = self.schema.read(aligned, self.reading)
-            self._n_unknown_indices += np.count_nonzero(batch.X.data) - (cells.numbers != 0).sum()
+            if self.schema.counts_other_indices:
+                others = self.schema.other_norms(aligned)
+            else:
+                self._n_unknown_indices += batch.X.count_nonzero() - (cells.numbers != 0).sum()
         else:
             self.n_blank += batch.n_blank
             target = self._truth_column(batch)
@@ -71,12 +75,13 @@ class Audit:
                 batch, names, self.schema.dialect.decimal
             )
             self.reading = replace(self.reading, decimal=decimal)
+            batch = with_missing(batch, self._missing, decimal)
             cells = self.schema.read(batch.without(filter(None, [target])), self.reading)
         self._inspect(labelled(batch), cells)
         rows = self.encoder.encode(cells)
         rows.require_finite()
         self.n_rows += len(rows)
-        return rows
+        return rows.with_column(others) if others.any() else rows
 
     def compare(self, batch: Batch, answers: Array) -> None:
         """Score the class codes or values, if the batch has the truth."""
@@ -84,6 +89,8 @@ class Audit:
         name = next(iter(table.columns)) if table is not batch else self._truth_column(table)
         if name is None:
             return
+        table = replace(table, columns={name: table.columns[name]})
+        table = with_missing(table, self._missing, self.reading.decimal)
         if self.target.classes is None:
             truth = NumberColumn(name).read(table, self.reading)
             if (is_known := ~np.isnan(truth)).any():
@@ -108,10 +115,12 @@ class Audit:
 
     @property
     def notices(self) -> list[str]:
+        pools = {self.schema.texts[k].name: share for k, share in self.encoder.pools.items()}
         notices = [
             f"Column {name!r} has categories that the model does not know, in {_rows(odd.count)}: "
-            f"{odd}. They count as none of the known ones."
+            f"{odd}. They count as {'rare' if name in pools else 'none of the known'} ones."
             for name, odd in self.unseen_categories.items()
+            if odd.count > SURPRISING * pools.get(name, 0) * self.n_rows
         ]
         if self._n_unknown_indices:
             notices.append(
@@ -149,6 +158,23 @@ class Audit:
         """The number of gaps in each column that has any, most first."""
         names, order = self.schema.number_names, np.argsort(-self._gaps, kind="stable")
         return {names[k]: int(self._gaps[k]) for k in order[: np.count_nonzero(self._gaps)]}
+
+    def _aligned(self, data: LibsvmData) -> LibsvmData:
+        """Indices match literally, unless the user gives their base or the model has none."""
+        if self.schema.indices is None:
+            return data
+        base, used, width = self.reading.index_base, data.X.indices, len(self.schema.indices)
+        if base is None and self.schema.is_positional and len(used):
+            if used.min() > 0 and used.max() < width:
+                raise ValueError(
+                    f"The file uses neither index 0 nor index {width}, so either could be a column "
+                    "of the model. Say which is the first with --index-base 0 or --index-base 1."
+                )
+            self.reading = replace(self.reading, index_base=(base := data.first_index))
+        if base is not None and data.first_index < base:
+            line = data.lines[data.X.indptr.searchsorted(used.argmin(), "right") - 1]
+            raise ValueError(f"Line {line} uses index 0, so the file needs --index-base 0.")
+        return data if base is None else data.shifted(self.schema.first_index - base)
 
     def _truth_column(self, table: Table) -> str | None:
         name = table.match(self.target.name)

@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from widemargin.data.rows import Rows
 from widemargin.files.dates import is_day_first, parse_dates
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.numbers import by_value, is_missing, parse_numbers
-from widemargin.files.reader import Batch, Reading
-from widemargin.files.table import Dialect, Expected, Table
+from widemargin.files.reader import Batch
+from widemargin.files.table import Dialect, Expected, Reading, Table
 from widemargin.runtime.arrays import Floats, Indices
 
 
@@ -57,15 +58,16 @@ class NumberColumn:
 class TextColumn:
     name: str
     ignores_case: bool = True
+    levels: tuple[str, ...] = ()  # the keys, such as "na", that are categories here and not missing
 
     def read(self, table: Table) -> pl.Series:
         """Each cell's key. That of a missing cell is the empty string."""
-        return by_value(as_text(table.columns[table.find_column(self.name)]), self._key).fill_null(
-            ""
-        )
+        cells = as_text(table.columns[table.find_column(self.name)])
+        return by_value(cells, self._key).fill_null("")
 
     def _key(self, cells: pl.Series) -> pl.Series:
-        return text_keys(cells, ignores_case=self.ignores_case).set(is_missing(cells), "")
+        keys = text_keys(cells, ignores_case=self.ignores_case)
+        return keys.set(is_missing(cells) & ~keys.is_in(self.levels).fill_null(False), "")
 
 
 def as_text(cells: pl.Series) -> pl.Series:
@@ -104,10 +106,17 @@ class Schema:
     indices: Indices | None = None  # sorted
     is_sparse: bool = False
     dialect: Dialect = field(default_factory=Dialect)
+    is_positional: bool = False  # whether the indices only count the columns, from no known base
+    counts_other_indices: bool = False  # in an RBF kernel's distances, as LIBSVM does
 
     @property
     def expected(self) -> Expected:
         return Expected(self.names if self.indices is None else (), self.dialect)
+
+    @property
+    def first_index(self) -> int:
+        assert self.indices is not None
+        return min(1, int(self.indices[0]))
 
     @property
     def number_names(self) -> list[str]:
@@ -130,6 +139,13 @@ class Schema:
             )
         return Cells(self._stored(numbers.T), [column.read(batch) for column in self.texts])
 
+    def other_norms(self, data: LibsvmData) -> Floats:
+        """Each row's length in the indices that are not the model's."""
+        assert self.indices is not None
+        X = data.X.copy()
+        X.data[np.isin(X.indices, self.indices)] = 0
+        return np.sqrt(Rows(X).squared_norms())
+
     def _stored(self, matrix: Any) -> Any:
         if self.is_sparse:
             return sparse.csr_array(matrix)
@@ -143,7 +159,7 @@ class Schema:
 
     def _by_position(self, table: Table) -> tuple[NumberColumn, ...]:
         assert self.indices is not None
-        first = min(1, int(self.indices[0]))
+        first = self.first_index
         if len(names := list(table.columns)) != (width := int(self.indices[-1]) + 1 - first):
             raise ValueError(
                 f"The model knows its {width} columns only by position, but the table has "

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +12,13 @@ from scipy import sparse
 
 from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.forks import cached_property
 from widemargin.tables.columns import Cells
 from widemargin.tables.spread import Spread
 
-MAX_CATEGORIES = 10_000  # the commonest of a column; the rest encode as all zeros
+MAX_CATEGORIES = 10_000  # the commonest of a column
+# A category with fewer rows than both of these is too rare to learn from, and may name a person.
+RARE_ROWS, RARE_SHARE = 10, 0.02
 SPARSE_FROM = 8  # encoded columns for each column of the table
 FAR = 3  # deviations beyond the training range
 
@@ -27,16 +29,18 @@ class Profile(NamedTuple):
     spread: Spread
     n_stored: Array | None  # in each column, if sparse
     categories: list[Counter[str]]
+    n_rows: int
 
     @classmethod
     def of(cls, cells: Cells) -> "Profile":
         X, categories = cells.numbers, [_commonest(keys) for keys in cells.texts]
-        return cls(Spread.of(X), X.count_nonzero(0) if sparse.issparse(X) else None, categories)
+        n_stored = X.count_nonzero(0) if sparse.issparse(X) else None
+        return cls(Spread.of(X), n_stored, categories, X.shape[0])
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """The numbers come first, and then each text column's categories."""
+    """The numbers come first, and then each text column's categories and any pool of rare ones."""
 
     mean: Floats  # fills a gap
     centre: Floats
@@ -45,6 +49,8 @@ class Encoder:
     most: Floats
     is_capped: NDArray[np.bool_]  # whether such a value is brought back to them
     categories: tuple[tuple[str, ...], ...] = ()
+    # For each text column with a pool, by its place, the share of the training rows in it.
+    pools: dict[int, float] = field(default_factory=dict)
 
     @classmethod
     def learn(cls, profiles: Sequence[Profile], *, standardises: bool) -> "Encoder":
@@ -54,15 +60,23 @@ class Encoder:
         if (n_stored := profiles[0].n_stored) is not None:
             # By its deviation a rare column would grow huge, so its non-zeros are made about 1.
             size = np.hypot(mean, deviation) * np.sqrt(count / np.maximum(n_stored, 1))
-            centre, spread = np.zeros_like(mean), np.where(2 * n_stored < count, size, spread)
+            spread = np.where(2 * n_stored < count, size, spread)
+            centre = mean * (
+                (n_stored == count) & (np.abs(mean) > FAR * spread)
+            )  # which fills nothing in
         scale = np.where(spread > 0, spread, 1.0) if standardises else np.ones_like(mean)
-        categories = tuple(
-            tuple(sorted(dict(sum(counts, Counter[str]()).most_common(MAX_CATEGORIES))))
-            for counts in zip(*(profile.categories for profile in profiles), strict=True)
-        )
+        n_rows, categories, pools = sum(profile.n_rows for profile in profiles), [], {}
+        for place, parts in enumerate(zip(*(p.categories for p in profiles), strict=True)):
+            counts = sum(parts, Counter[str]()).most_common(MAX_CATEGORIES)
+            kept = {key: n for key, n in counts if not (key and is_rare(n, n_rows))}
+            categories.append(tuple(sorted(kept)))
+            if n_pooled := n_rows - sum(kept.values()):
+                pools[place] = n_pooled / n_rows
         least, most = low - FAR * spread, high + FAR * spread
         is_capped = pooled.is_swamped & standardises
-        return cls(mean, centre * standardises, scale, least, most, is_capped, categories)
+        return cls(
+            mean, centre * standardises, scale, least, most, is_capped, tuple(categories), pools
+        )
 
     @classmethod
     def identity(cls, width: int) -> "Encoder":
@@ -77,7 +91,8 @@ class Encoder:
     @cached_property
     def edges(self) -> Indices:
         """Where each column of the table starts among the encoded ones, and where the last ends."""
-        return np.cumsum([0, *[1] * len(self.mean), *map(len, self.categories)])
+        widths = (len(known) + (k in self.pools) for k, known in enumerate(self.categories))
+        return np.cumsum([0, *[1] * len(self.mean), *widths])
 
     @property
     def width(self) -> int:
@@ -89,10 +104,14 @@ class Encoder:
             X = np.where(is_gap, self.mean, X)
         if self.is_capped.any():
             X = np.where(self.is_capped, X.clip(self.least, self.most), X)
+        if sparse.issparse(X) and self.centre.any():
+            return Rows(X).shifted(self.centre).standardised(0 * self.centre, self.scale)
         numbers = Rows(X).standardised(self.centre, self.scale)
         if not self.categories:
             return numbers
         codes = np.column_stack(self.codes(cells))
+        for place in self.pools:
+            codes[codes[:, place] < 0, place] = len(self.categories[place])
         rows, places = (codes >= 0).nonzero()
         columns = codes[rows, places] + self.edges[len(self.mean) + places]
         flags = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (len(codes), self.width))
@@ -121,6 +140,10 @@ class Encoder:
         X = X.tocoo()
         is_far = (X.data < self.least[X.col]) | (X.data > self.most[X.col])
         return X.row[is_far], X.col[is_far]
+
+
+def is_rare(count: int, n_rows: int) -> bool:
+    return count < min(RARE_ROWS, RARE_SHARE * n_rows)
 
 
 def _commonest(keys: pl.Series) -> Counter[str]:

@@ -1,17 +1,18 @@
 """What a table model relies on: which columns, and which rows."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
-from widemargin.files.reader import Batch, Reading
+from widemargin.files.reader import Batch
+from widemargin.files.table import Reading
 from widemargin.geometry.diagnosis import ScaleDiagnosis, diagnose_scale
 from widemargin.models.pairs import class_pairs, leads
 from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.forks import cached_property
 from widemargin.runtime.threads import thread_count
 from widemargin.tables.audit import Audit
 from widemargin.tables.model import TableModel
@@ -65,7 +66,7 @@ class Explanation:
         """The number columns in their own units, with the gaps filled."""
         encoder = self.model.encoder
         numbers = Rows(self.rows.matrix[:, : len(encoder.mean)], self.model.schema.number_names)
-        return numbers.standardised(-encoder.centre / encoder.scale, 1 / encoder.scale)
+        return numbers.standardised(0 * encoder.scale, 1 / encoder.scale).shifted(-encoder.centre)
 
     def diagnosis(self) -> ScaleDiagnosis | None:
         return diagnose_scale(self.raw_numbers()) if len(self.model.encoder.mean) else None

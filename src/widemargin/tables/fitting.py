@@ -1,21 +1,26 @@
 """From a raw table to a tuned and scored model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.data.twins import first_copies
 from widemargin.distributed.collections import collected
 from widemargin.files.libsvm_data import LibsvmData
-from widemargin.files.reader import Batch, Reading, read_whole
+from widemargin.files.reader import Batch, read_whole
+from widemargin.files.table import Reading
 from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.errors import UndecidedError, warn
+from widemargin.runtime.forks import cached_property
 from widemargin.runtime.progress import Progress
-from widemargin.runtime.wording import listed
-from widemargin.solvers.certificate import Status
+from widemargin.runtime.threads import Workers, thread_count
+from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
 from widemargin.tables.columns import Cells, Schema
 from widemargin.tables.encoder import Encoder, Profile
@@ -24,10 +29,10 @@ from widemargin.tables.inference import Omission, infer_schema, libsvm_schema
 from widemargin.tables.model import TableModel
 from widemargin.tables.numeric import split_target
 from widemargin.tables.options import Options
-from widemargin.tables.remarks import on_features, on_target
+from widemargin.tables.remarks import on_features, on_placeholders, on_target
 from widemargin.tables.spread import Spread
 from widemargin.tables.summary import Evaluation, Summary
-from widemargin.tables.target import Target, choose_target, labelled, merged_labels, tally, task_for
+from widemargin.tables.target import Target, choose_target, labelled, tally, task_for
 from widemargin.training.examples import Examples
 from widemargin.training.folds import Fold, deal, make_folds
 from widemargin.training.recipe import Recipe, train
@@ -38,6 +43,7 @@ from widemargin.tuning.trials import Study
 
 HOLD_OUT_FROM = 1000  # rows; fewer are cross-validated, since a fifth of them would say too little
 HELD_OUT_ROWS = 20_000  # at most
+FIT_SHARE, SCORED_AT_ONCE = 0.85, 4000  # under a time limit: the rest is for the score; rows
 STRAY_ADVICE = " Mend the cell, or name the column with --categorical or --drop."
 
 
@@ -62,12 +68,14 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
     C, gamma, degree, coef0, epsilon, class_weight, probability, max_time, n_jobs, verbose
         As for `SVC` and `SVR`. They apply to the standardised features and target.
     scale : bool, default=True
-        Standardise the number columns.
+        Standardise the number columns, and the target of a regression.
     drop, keep, categorical : list of str
         Columns to leave out; to keep though they look like IDs; and to treat as categories.
     seed : int, default=0
         For the choice of held-out rows and folds.
-    header, decimal, day_first, encoding, sheet
+    missing : list of str or number
+        What else stands for a missing value, such as -999. The model remembers it.
+    header, separator, decimal, day_first, encoding, sheet
         Override what is detected in a file.
 
     Examples
@@ -80,7 +88,8 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
         raise TypeError("target must name a column of the table. For separate X and y, use SVC.")
     reading = {f.name: options.pop(f.name) for f in fields(Reading) if f.name in options}
     chosen = Options(**options, reading=Reading(**reading))
-    model = fit_batch(read_whole(collected(data)[0], chosen.reading), target, chosen)
+    with Workers(thread_count(chosen.n_jobs)):
+        model = fit_batch(read_whole(collected(data)[0], chosen.reading), target, chosen)
     certificate = model.predictor.certificate
     if certificate and certificate.status != Status.OPTIMAL:
         warn(certificate.shortfall)
@@ -88,43 +97,60 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
 
 
 def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableModel:
-    features, name, reading = split_target(batch, target_name, options.drop, options.reading)
+    batch, features, name, reading = split_target(batch, target_name, options.drop, options.reading)
     table = labelled(batch)
-    counts = tally(table.columns[name])
-    target = choose_target(
-        name, counts, reading, task_for(table, name, options.task), is_typed=table.is_typed
-    )
+    counts, task = tally(table, name), task_for(table, name, options.task)
+    is_typed = table.is_typed or name in table.strings
+    target = choose_target(name, counts, reading, task, is_typed=is_typed)
     truths = target.read(batch, reading)
-    if target.classes is None and _ends_with_total(truths):
-        raise ValueError(
-            f"{table.place(len(truths) - 1, name)}: this is the total of the rows above. Remove it."
-        )
+    if target.classes is None:
+        refuse_total([Sums.of(truths)], table.place(len(truths) - 1, name))
     schema, omissions = choose_schema(features, reading, options)
     cells = schema.read(features, reading, STRAY_ADVICE)
 
     width = Encoder.learn([profile := Profile.of(cells)], standardises=False).width
     n_entries = cells.numbers.size + len(batch) * len(cells.texts)
     recipe, reason = options.recipe(target, (len(batch), width), n_entries / len(batch) / width)
+    if schema.indices is not None:  # LIBSVM counts the indices that no training row uses
+        if options.gamma == "auto":
+            recipe = recipe.at(recipe.C, 1 / max(1, int(schema.indices[-1])))
+        is_literal = recipe.kernel.kernel == "rbf" and not options.scale
+        schema = replace(schema, counts_other_indices=is_literal)
     options = replace(options, class_weight=options.class_weights(target, reading))
     with options.solving() as (settings, progress):
         job = _Job(schema, target, cells, profile, truths, options, settings, progress)
-        model, recipe, found, evaluation = job.run(recipe)
+        (model, recipe, found), evaluation = job.run(recipe)
     remarks = [
-        *on_target(target, options, Spread.of(truths[:, None] * 1.0)),
-        *on_features(schema, options, [profile], len(batch)),
+        *on_target(target, options, Spread.of(truths[:, None] * 1.0), counts, reading),
+        *on_features(schema, model.encoder, options, [profile], len(batch)),
+        *on_placeholders(schema, cells, target, truths),
         *filter(None, [reason]),
     ]
-    if merged := merged_labels(target, counts, reading):
-        remarks.append(f"Taken for spellings of the same labels: {listed(merged, 8)}.")
-    if not (encoding := schema.dialect.encoding or "utf").startswith("utf"):
-        remarks.append(f"The file was read as {encoding}; --encoding overrides that.")
     return summarised(model, len(batch), recipe, evaluation, found, omissions, remarks)
 
 
-def _ends_with_total(values: Floats) -> bool:
-    last, others = values[-1], values[:-1]
-    is_far = len(others) > 5 and abs(last) > 3 * np.abs(others).max()
-    return bool(is_far and math.isclose(last, others.sum(), rel_tol=1e-5))
+class Sums(NamedTuple):
+    """Of a run of targets: the last, and the number, sum and greatest size of those before it."""
+
+    last: float
+    n_before: int
+    total: float
+    largest: float
+
+    @classmethod
+    def of(cls, values: Floats) -> "Sums":
+        before = values[:-1]
+        return cls(values[-1], len(before), before.sum(), np.abs(before).max(initial=0))
+
+
+def refuse_total(runs: Sequence[Sums], place: str) -> None:
+    """`place` is that of the last target."""
+    *ends, last = (run.last for run in runs)
+    count = sum(run.n_before for run in runs) + len(ends)
+    largest = max(*(run.largest for run in runs), *map(abs, ends), 0)
+    total = sum(run.total for run in runs) + sum(ends)
+    if count > 5 and abs(last) > 3 * largest and math.isclose(last, total, rel_tol=1e-5):
+        raise ValueError(f"{place}: this is the total of the rows above. Remove it.")
 
 
 def summarised(
@@ -152,11 +178,12 @@ def choose_schema(
 def tuned(
     examples: Examples, recipe: Recipe, options: Options, settings: Settings, progress: Progress
 ) -> tuple[Recipe, Search]:
-    is_balanced = options.class_weight == "balanced"
     found = search(
-        Study(examples, recipe, partial(plain_scorer, examples, is_balanced=is_balanced)),
-        make_folds(examples.targets, options.seed),
-        replace(settings, deadline=settings.deadline.share(0.5)),
+        Study(
+            examples, recipe, partial(plain_scorer, is_balanced=options.class_weight == "balanced")
+        ),
+        make_folds(examples.targets, first_copies(examples.rows), options.seed),
+        settings,
         progress,
         Cs=None if options.C is None else [options.C],
         gammas=[options.gamma] if isinstance(options.gamma, int | float) else None,
@@ -164,10 +191,28 @@ def tuned(
     return recipe.at(found.best.C, found.best.gamma), found
 
 
-def target_frame(spread: Spread) -> tuple[float, float]:
+def target_frame(spread: Spread, options: Options) -> tuple[float, float]:
     """The centre and scale that standardise a regression target."""
     _, mean, deviation = spread.usual.moments
-    return float(mean[0]), float(deviation[0]) or 1.0
+    return (float(mean[0]), float(deviation[0]) or 1.0) if options.scale else (0.0, 1.0)
+
+
+def is_cut_short(model: TableModel) -> bool:
+    certificate = model.predictor.certificate
+    return certificate is not None and certificate.status == Status.TIME_LIMIT
+
+
+def standing_in(model: TableModel, n_rows: int) -> TableModel:
+    """A model of this many rows, in place of one of them all for which there was no time."""
+    certificate = model.predictor.certificate
+    sampled = Certificate.of_sample((certificate and certificate.sample_size) or n_rows)
+    return replace(model, predictor=replace(model.predictor, certificate=sampled))
+
+
+class _Fit(NamedTuple):
+    model: TableModel
+    recipe: Recipe
+    search: Search | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,34 +226,54 @@ class _Job:
     settings: Settings
     progress: Progress
 
-    def run(self, recipe: Recipe) -> tuple[TableModel, Recipe, Search | None, Evaluation | None]:
-        """The model comes before its score, which is what a time limit cuts first."""
-        everything, seed = np.arange(len(self.truths)), self.options.seed
-        if len(everything) < HOLD_OUT_FROM:
-            folds, tuned_on = make_folds(self.truths, seed), everything
-        else:
-            hands = deal(self.truths, max(5, len(everything) // HELD_OUT_ROWS), seed)
-            folds = [Fold(tuned_on := hands.nonzero()[0], (hands == 0).nonzero()[0])]
-        chosen, found = self._tune(tuned_on, recipe)
-        model, answers = self._fit(everything, chosen, "Fitting"), []
-        for fold in folds:
-            # Each fold is tuned anew, or the choice of settings would have seen its held-out rows.
-            own = chosen if len(folds) == 1 else self._tune(fold.train, recipe)[0]
-            try:
-                part = self._fit(fold.train, own, "Scoring")
-            except UndecidedError:
-                return model, chosen, found, None
-            if self.settings.deadline.passed:
-                return model, chosen, found, None
-            rows = part.encoder.encode(self.cells.take(fold.test))
-            answers.append(part.answers(rows, self.settings.workers.count))
-        truths = self.truths[np.concatenate([fold.test for fold in folds])]
-        return (
-            model,
-            chosen,
-            found,
-            evaluate(self.target, truths, np.concatenate(answers), len(folds)),
-        )
+    def run(self, recipe: Recipe) -> tuple[_Fit, Evaluation | None]:
+        """The first fold's model comes first. If time runs out it stands in, and has its score.
+
+        But a hard margin must hold for all the rows, so nothing can stand in for that.
+        """
+        everything, deadline = np.arange(len(self.truths)), self.settings.deadline
+        folds, best, answered = self._folds(), None, list[tuple[Indices, Array]]()
+        if self.options.hard:
+            best = self._fit(everything, recipe, deadline, "Fitting")
+        with suppress(OutOfTime, UndecidedError):
+            for fold in folds:
+                # Each fold is tuned anew, or the settings would have seen its held-out rows.
+                own = deadline.cutoff() if best else deadline.share(FIT_SHARE)
+                part = self._fit(fold.train, recipe, own, "Scoring")
+                answered += self._answer(part.model, fold.test)
+                if best is None:
+                    best = part._replace(model=standing_in(part.model, len(fold.train)))
+                    if is_cut_short(part.model):
+                        break
+                    tuning = part if len(folds) == 1 else None
+                    best = self._fit(everything, recipe, deadline.cutoff(), "Fitting", tuning)
+        assert best is not None
+        if not answered:
+            return best, None
+        rows, answers = map(np.concatenate, zip(*answered, strict=True))
+        n_folds = len(folds) if len(rows) == len(everything) else 1
+        return best, evaluate(self.target, self.truths[rows], answers, n_folds)
+
+    def _folds(self) -> list[Fold]:
+        copies, count = first_copies(self._whole[0].rows), len(self.truths)
+        if count < HOLD_OUT_FROM:
+            return make_folds(self.truths, copies, self.options.seed)
+        hands = deal(self.truths, copies, max(5, count // HELD_OUT_ROWS), self.options.seed)
+        return [Fold(hands.nonzero()[0], (hands == 0).nonzero()[0])]
+
+    def _answer(self, model: TableModel, rows: Indices) -> Iterator[tuple[Indices, Array]]:
+        """Under a time limit, evenly spread parts of the rows for as long as there is time."""
+        deadline = self.settings.deadline
+        n_parts = 1 + len(rows) // SCORED_AT_ONCE * deadline.is_limited
+        for part in (rows[first::n_parts] for first in range(n_parts)):
+            encoded = model.encoder.encode(self.cells.take(part))
+            yield part, model.answers(encoded, self.settings.workers.count)
+            if deadline.passed:
+                return
+
+    @cached_property
+    def _whole(self) -> tuple[Examples, Encoder, tuple[float, float]]:
+        return self._prepare(np.arange(len(self.truths)))
 
     def _prepare(self, index: Indices) -> tuple[Examples, Encoder, tuple[float, float]]:
         """Learn the encoding, and the target's centre and scale, from these rows alone."""
@@ -218,7 +283,7 @@ class _Job:
         encoder = Encoder.learn([profile], standardises=self.options.scale)
         targets, centre, scale = self.truths[index], 0.0, 1.0
         if self.target.classes is None:
-            centre, scale = target_frame(Spread.of(targets[:, None]))
+            centre, scale = target_frame(Spread.of(targets[:, None]), self.options)
             targets = (targets - centre) / scale
         examples = Examples(
             encoder.encode(cells),
@@ -229,13 +294,23 @@ class _Job:
         )
         return examples, encoder, (centre, scale)
 
-    def _fit(self, index: Indices, recipe: Recipe, title: str) -> TableModel:
-        examples, encoder, frame = self._prepare(index)
+    def _fit(
+        self,
+        index: Indices,
+        recipe: Recipe,
+        deadline: Deadline,
+        title: str,
+        tuning: _Fit | None = None,
+    ) -> _Fit:
+        """Tune if that is asked for, unless `tuning` has done so."""
+        settings, found = replace(self.settings, deadline=deadline), None
+        deadline.raise_if_abandoned()
+        is_whole = len(index) == len(self.truths)
+        examples, encoder, frame = self._whole if is_whole else self._prepare(index)
+        if tuning:
+            recipe, found = tuning.recipe, tuning.search
+        elif self.options.tune and len(index) > 1:
+            recipe, found = tuned(examples, recipe, self.options, settings, self.progress)
         self.progress.begin(title)
-        predictor = train(examples, recipe, self.settings, self.progress)
-        return TableModel(self.schema, encoder, self.target, predictor, *frame)
-
-    def _tune(self, index: Indices, recipe: Recipe) -> tuple[Recipe, Search | None]:
-        if not self.options.tune or len(index) < 2:
-            return recipe, None
-        return tuned(self._prepare(index)[0], recipe, self.options, self.settings, self.progress)
+        predictor = train(examples, recipe, settings, self.progress)
+        return _Fit(TableModel(self.schema, encoder, self.target, predictor, *frame), recipe, found)

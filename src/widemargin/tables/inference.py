@@ -10,15 +10,24 @@ import polars as pl
 from widemargin.files.dates import is_day_first, parse_dates
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.numbers import is_missing, parse_numbers
-from widemargin.files.reader import Reading
-from widemargin.files.table import Table
+from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Indices
-from widemargin.tables.columns import NumberColumn, Schema, TextColumn, as_text, may_ignore_case
+from widemargin.tables.columns import (
+    NumberColumn,
+    Schema,
+    TextColumn,
+    as_text,
+    may_ignore_case,
+    text_keys,
+)
+from widemargin.tables.encoder import is_rare
 
 SPARSE_BELOW = 0.2  # the share of a LIBSVM file's values that are not zero
 CELLS_SAMPLED = 2000  # to tell a column's kind
 FEW_ROWS = 10  # on fewer, any column may be all distinct or count upwards by chance
 MANY_ROWS = 100  # from here on, so may none
+LEAST_CODES, CODES_SHARE = 3, 0.03  # of words among digits, that are too many to be mistakes
+FEW_LEVELS = 12
 FIRST_YEAR, LAST_YEAR = 1500, 2100
 DISTINCT_SHARE = 0.9  # of a text column's cells, above which it names rows rather than groups them
 _ID_NAME = re.compile(
@@ -34,9 +43,8 @@ class Omission:
 
 def libsvm_schema(data: LibsvmData) -> Schema:
     indices = np.flatnonzero(np.bincount(data.X.indices))
-    return Schema(
-        indices=indices, is_sparse=bool(data.X.nnz < SPARSE_BELOW * len(data) * len(indices))
-    )
+    is_sparse = bool(data.X.nnz < SPARSE_BELOW * len(data) * len(indices))
+    return Schema(indices=indices, is_sparse=is_sparse)
 
 
 def infer_schema(
@@ -52,7 +60,10 @@ def infer_schema(
                 f"Column {name!r} holds {cells.dtype}. Spread it over columns of numbers, "
                 "or leave it out with --drop."
             )
-        if not len(present := cells.filter(~is_missing(cells))):
+        is_literal = table.is_literal(name) and cells.dtype == pl.String
+        if not len(
+            present := cells.filter(cells.is_not_null() if is_literal else ~is_missing(cells))
+        ):
             omissions.append(Omission(name, "it is empty"))
             continue
         column = _column(table, name, present, reading, is_text=name in categorical)
@@ -72,7 +83,9 @@ def infer_schema(
     numbers = tuple(column for column in columns if isinstance(column, NumberColumn))
     texts = tuple(column for column in columns if isinstance(column, TextColumn))
     return Schema(
-        numbers, texts, dialect=replace(table.dialect, decimal=reading.decimal)
+        numbers,
+        texts,
+        dialect=replace(table.dialect, decimal=reading.decimal, missing=tuple(reading.missing)),
     ), omissions
 
 
@@ -89,7 +102,8 @@ def _column(
         if present.dtype.is_temporal():
             return NumberColumn(name, is_date=True)
         if is_mostly_numbers(sample, reading):
-            return NumberColumn(name)
+            is_text = name in table.strings or _are_codes(sample, reading, is_typed=table.is_typed)
+            return _text_column(table, name, present) if is_text else NumberColumn(name)
         may_be_dates = sample.str.contains(r"\d\D+\w+\D+\d|\d\W+\d").any()
         if may_be_dates and any(
             2 * parse_dates(sample, day_first=order).null_count() <= len(sample)
@@ -98,7 +112,32 @@ def _column(
             return NumberColumn(name, True, is_day_first(table, name, reading.day_first))
         if unit := _unit(sample, reading):
             return NumberColumn(name, unit=unit)
-    return TextColumn(name, may_ignore_case(as_text(present).unique()))
+    return _text_column(table, name, present)
+
+
+def _text_column(table: Table, name: str, present: pl.Series) -> TextColumn:
+    ignores_case = may_ignore_case(values := as_text(present).unique())
+    levels = text_keys(values.filter(is_missing(values)), ignores_case=ignores_case)
+    return TextColumn(name, ignores_case, tuple(sorted(set(levels))))
+
+
+def _are_codes(sample: pl.Series, reading: Reading, *, is_typed: bool) -> bool:
+    """Whether cells that are mostly digits name things, and are not numbers with a few mistakes."""
+    if sample.dtype != pl.String:
+        return False
+    is_word = parse_numbers(sample, reading.decimal).is_null()
+    if not sample.filter(~is_word).str.contains(r"^\d+$").all():
+        return False
+    if is_typed and sample.str.contains(r"^0\d+$").any():  # kept as text for the sake of its zeros
+        return True
+    words = sample.filter(is_word)
+    if len(words) < max(LEAST_CODES, CODES_SHARE * len(sample)):
+        return False
+    if sample.n_unique() <= FEW_LEVELS:  # such as 1, 2, 3+
+        return True
+    # A unit or a bound, as in 12 kg or <5, makes no code.
+    codes = words.filter(words.str.contains(r"\d") & ~words.str.contains(r"^[<>~≤≥]|^\d+ ?\D{2,}$"))
+    return 2 * len(codes) > len(words) and codes.n_unique() >= LEAST_CODES
 
 
 def _unit(sample: pl.Series, reading: Reading) -> str | None:
@@ -117,10 +156,14 @@ def _is_identifier(
     count, is_named = len(present), bool(_ID_NAME.search(column.name))
     if count < (2 if is_named else FEW_ROWS) or present.head(200).n_unique() < min(count, 200) / 2:
         return False
-    if present.n_unique() <= DISTINCT_SHARE * count:
-        return False
+    share = present.n_unique() / count
     if isinstance(column, TextColumn):
-        return True
+        is_all_rare = count == len(lines) and is_rare(
+            int(present.unique_counts().to_numpy().max()), count
+        )
+        return share > (0.5 if is_all_rare else DISTINCT_SHARE)
+    if share <= DISTINCT_SHARE:
+        return False
     values = parse_numbers(present, reading.decimal).to_numpy()
     if not (np.abs(values) < 1e30).all():
         return False

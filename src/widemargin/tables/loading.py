@@ -12,10 +12,12 @@ from widemargin.tables.model import TableModel
 _LAYOUTS = {model.KIND: TableModel, saved_estimator.KIND: SavedEstimator}
 
 
-def read_model(path: str | os.PathLike[str], n_columns: int = 0) -> TableModel | SavedEstimator:
+def read_model(
+    path: str | os.PathLike[str], n_columns: int = 0, index_base: int = 1
+) -> TableModel | SavedEstimator:
     data = joined(byte_blocks(path))
     if data.startswith(libsvm_model.SIGNATURE):
-        return libsvm_model.parse_libsvm_model(data, n_columns)
+        return libsvm_model.parse_libsvm_model(data, n_columns, index_base)
     stored = parse_model(data)
     if stored.kind not in _LAYOUTS:
         raise ValueError(f"The model file holds an unknown kind of model, {stored.kind[:40]!r}.")
@@ -27,4 +29,4 @@ def as_table_model(found: TableModel | SavedEstimator) -> TableModel:
         return found
     if found.predictor.kernel_name == "precomputed":
         raise ValueError("A model with a precomputed kernel cannot be applied to a table.")
-    return TableModel.around(found.predictor, found.feature_names)
+    return TableModel.around(found.predictor, found.feature_names, found.first_index)

@@ -3,21 +3,25 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from widemargin.data.rows import Rows
 from widemargin.distributed.collections import collected
 from widemargin.distributed.lazy import lazy_on_dask
+from widemargin.files.atomic import check_not_data
 from widemargin.files.libsvm_data import MAX_INDEX
 from widemargin.files.model_file import write_model
-from widemargin.files.reader import Reading, read_whole
+from widemargin.files.reader import read_whole
+from widemargin.files.table import Reading
 from widemargin.models.predictor import Predictor
 from widemargin.models.soundness import check_predictor, require
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import warn
+from widemargin.runtime.forks import cached_property
 from widemargin.runtime.threads import thread_count
 from widemargin.runtime.wording import listed
 from widemargin.solvers.certificate import Status
@@ -36,7 +40,8 @@ class TableModel:
 
     Its methods take a data frame or a path, and match the columns by name. They warn of unseen
     categories and of rows far outside the training range. For a file they also take `header`,
-    `decimal`, `day_first`, `encoding` and `sheet`, as `fit_table` does.
+    `separator`, `decimal`, `day_first`, `encoding`, `sheet` and `missing`, as `fit_table` does, and
+    a LIBSVM file's `index_base`.
 
     Attributes
     ----------
@@ -53,12 +58,19 @@ class TableModel:
     summary: Summary | None = None
 
     @classmethod
-    def around(cls, predictor: Predictor, names: Array | None = None) -> "TableModel":
+    def around(
+        cls, predictor: Predictor, names: Array | None = None, first_index: int | None = None
+    ) -> "TableModel":
         """For a model that was fitted on bare numbers."""
         if names is None:
             vectors = predictor.kernel_model.vectors if predictor.kernel_model else None
             is_sparse = vectors is None or vectors.is_sparse
-            schema = Schema(indices=np.arange(1, predictor.n_columns + 1), is_sparse=is_sparse)
+            schema = Schema(
+                indices=np.arange(predictor.n_columns) + (first_index != 0),
+                is_sparse=is_sparse,
+                is_positional=first_index is None,
+                counts_other_indices=predictor.kernel_name == "rbf",
+            )
         else:
             schema = Schema(tuple(NumberColumn(str(name)) for name in names))
         classes = predictor.classes
@@ -81,7 +93,8 @@ class TableModel:
     @lazy_on_dask
     def predict_proba(self, data: Any, **reading: Any) -> Floats:
         """The probability of each class, if fitted with ``probability=True``."""
-        return self.predictor.probabilities(self._rows(data, reading)[0], thread_count())
+        rows = self._rows(data, reading)[0]
+        return self.predictor_for(rows).probabilities(rows, thread_count())
 
     @lazy_on_dask
     def signed_distance(self, data: Any, **reading: Any) -> Floats:
@@ -89,11 +102,15 @@ class TableModel:
 
         With more, it is the distance to the nearest boundary of the predicted class.
         """
-        return self.predictor.distances(self._rows(data, reading)[0], thread_count())
+        rows = self._rows(data, reading)[0]
+        return self.predictor_for(rows).distances(rows, thread_count())
 
     def transform(self, data: Any, **reading: Any) -> Any:
         """The encoded rows, as the machine sees them: an array, or CSR if they are mostly zeros."""
-        return self._rows(data, reading)[0].matrix
+        matrix = self._rows(data, reading)[0].matrix[:, : self.encoder.width]
+        if sparse.issparse(matrix):  # scikit-learn's SVMs take only 32-bit indices
+            matrix.indices, matrix.indptr = sparse.safely_cast_index_arrays(matrix)
+        return matrix
 
     def score(self, data: Any, **reading: Any) -> float:
         """Accuracy or R², on data that has the target column."""
@@ -104,14 +121,24 @@ class TableModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, atomically. `widemargin.load` reads it."""
+        check_not_data(path)
         write_model(path, KIND, self)
 
     def answers(self, rows: Rows, threads: int | None = None) -> Array:
         """For encoded rows, the class codes or the values."""
-        answers = self.predictor.predict(rows, thread_count(threads))
+        answers = self.predictor_for(rows).predict(rows, thread_count(threads))
         if self.classes is not None or self.predictor.finds_outliers:
             return answers
         return answers * self.target_scale + self.target_centre
+
+    def predictor_for(self, rows: Rows) -> Predictor:
+        """Encoded rows have one more column if the data has indices that the model lacks."""
+        return self._widened if rows.n_columns > self.encoder.width else self.predictor
+
+    @cached_property
+    def _widened(self) -> Predictor:
+        assert self.predictor.kernel_model is not None
+        return replace(self.predictor, kernel_model=self.predictor.kernel_model.widened())
 
     def check(self) -> None:
         """Refuse parts that do not fit together, as only a tampered file can have."""
@@ -128,6 +155,8 @@ class TableModel:
         )
         require(not (schema.is_sparse and encoder.is_capped.any()))
         require(len(encoder.categories) == len(schema.texts))
+        require(set(encoder.pools) <= set(range(len(schema.texts))))
+        require(not schema.counts_other_indices or self.predictor.kernel_name == "rbf")
         require(encoder.width == self.predictor.n_columns)
         require(np.array_equal(self.classes, classes))  # type: ignore[arg-type]
         require(len(self.target.spellings) == (0 if classes is None else len(classes)))
@@ -177,7 +206,8 @@ class TableModel:
         if predictor.kernel_model:
             parts.append(f"{len(predictor.kernel_model.support.rows):,} support rows")
         if certificate := predictor.certificate:
-            parts.append(f"{certificate.status.replace('_', ' ')}, with gap {certificate.gap:.2g}")
+            gap = f", with gap {certificate.gap:.2g}" * math.isfinite(certificate.gap)
+            parts.append(certificate.status.replace("_", " ") + gap)
         yield "; ".join(parts) + "."
         if certificate and certificate.status != Status.OPTIMAL:
             yield certificate.shortfall

@@ -10,8 +10,9 @@ from widemargin.data.convert import as_rows
 from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import Chunk
 from widemargin.files.libsvm_data import LibsvmData
-from widemargin.files.numbers import decimal_mark
-from widemargin.files.reader import Batch, Reading, read_whole
+from widemargin.files.numbers import decimal_mark, with_missing
+from widemargin.files.reader import Batch, read_whole
+from widemargin.files.table import Reading
 from widemargin.runtime.arrays import Array, Indices
 from widemargin.tables.columns import NumberColumn
 from widemargin.tables.target import LIBSVM_TARGET, Target, choose_target, labelled, tally
@@ -35,14 +36,22 @@ class Dataset:
 
 def split_target(
     batch: Batch, target: str | None, drop: Sequence[str], reading: Reading
-) -> tuple[Batch, str, Reading]:
-    """The features, the target's name, and the reading with the file's decimal mark settled."""
+) -> tuple[Batch, Batch, str, Reading]:
+    """The data with its missing values blanked; its features; the target's name; and the reading,
+    with the file's decimal mark settled.
+    """
     if isinstance(batch, LibsvmData):
-        if target or drop:
+        if target or drop or reading.missing:
             raise ValueError(
-                "A LIBSVM file has no named columns: --target and --drop do not apply."
+                "A LIBSVM file has no named columns or missing values: "
+                "--target, --drop and --missing do not apply."
             )
-        return batch, LIBSVM_TARGET, reading
+        if batch.is_precomputed:
+            raise ValueError(
+                "The file holds a precomputed kernel, with each row's serial number at index 0. "
+                "Give that matrix to SVC(kernel='precomputed'), or give this command the features."
+            )
+        return batch, batch, LIBSVM_TARGET, reading
     table = batch.without(drop)
     if not len(table):
         raise ValueError("The table has no rows.")
@@ -53,14 +62,14 @@ def split_target(
         )
     name = list(table.columns)[-1] if target is None else table.find_column(target)
     decimal = reading.decimal or decimal_mark(table, table.columns)
-    return table.without([name]), name, replace(reading, decimal=decimal)
+    table = with_missing(table, reading.missing, decimal)
+    return table, table.without([name]), name, replace(reading, decimal=decimal)
 
 
 def read_dataset(path: Any, target: str | None, drop: Sequence[str], reading: Reading) -> Dataset:
     """Read a table, whose target is by default its last column, or a LIBSVM file."""
-    batch = read_whole(path, reading)
-    features, name, reading = split_target(batch, target, drop, reading)
-    chosen = choose_target(name, tally(labelled(batch).columns[name]), reading, "classify")
+    batch, features, name, reading = split_target(read_whole(path, reading), target, drop, reading)
+    chosen = choose_target(name, tally(labelled(batch), name), reading, "classify")
     names = () if isinstance(features, LibsvmData) else tuple(features.columns)
     rows, labels, _ = as_numbers(names, chosen, reading, batch)
     return Dataset(rows, labels, batch.lines, name if names else None)

@@ -1,6 +1,7 @@
 """What a user may ask of a fit, and the recipe that follows from it and the data."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from widemargin.files.reader import Reading
+from widemargin.files.table import Reading
 from widemargin.kernels.formulas import NAMES
 from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.deadline import Deadline
@@ -47,6 +48,7 @@ class Options:
     n_jobs: int | None = None
     verbose: bool = False
     reading: Reading = field(default_factory=Reading)
+    started: float = field(default_factory=time.monotonic)  # `max_time` counts from here
 
     def __post_init__(self) -> None:
         def is_between(value: Any, least: float, most: float = math.inf) -> bool:
@@ -68,7 +70,9 @@ class Options:
             "To tune, give gamma as a number or leave it out": not (
                 self.tune and isinstance(self.gamma, str)
             ),
-            "A linear model has no gamma": self.gamma is None or not has_no_gamma,
+            "A linear model has no gamma": self.gamma in (None, "auto") or not has_no_gamma,
+            "max_time must be a positive number of seconds": self.max_time is None
+            or self.max_time > 0,
             "degree must be a whole number up to 100": self.degree in range(101),
             "coef0 must be a finite number": is_between(abs(self.coef0), 0),
             "epsilon must be a finite number, 0 or more": is_between(self.epsilon, 0),
@@ -89,7 +93,8 @@ class Options:
     def solving(self) -> Iterator[tuple[Settings, Progress]]:
         workers, title = Workers(thread_count(self.n_jobs)), "Fitting" if self.verbose else None
         with single_threaded_blas(), workers, Progress(title, delay=1.0) as progress:
-            yield Settings(deadline=Deadline(self.max_time), workers=workers), progress
+            left = self.max_time and max(self.started + self.max_time - time.monotonic(), 1e-9)
+            yield Settings(deadline=Deadline(left), workers=workers), progress
 
     def recipe(
         self, target: Target, shape: tuple[int, int], density: float
@@ -109,11 +114,12 @@ class Options:
         choice = KernelChoice(
             "linear" if reason else kernel, self.gamma or "scale", self.degree, self.coef0
         )
+        is_libsvm_s = self.kernel == "linear" and not self.scale
         recipe = Recipe(
             choice,
             C=math.inf if self.hard else self.C or 1.0,
             epsilon=self.epsilon,
-            is_primal=choice.kernel == "linear" and not self.hard,
+            is_primal=choice.kernel == "linear" and not (self.hard or is_libsvm_s),
             calibration_seed=self.seed if self.probability else None,
         )
         return recipe, reason and f"The model is linear, as {reason}; --kernel rbf overrides that."

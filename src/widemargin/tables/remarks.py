@@ -1,34 +1,73 @@
 """What a fit tells its user about the choices that it made for them."""
 
+import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
+import polars as pl
 
+from widemargin.files.table import Reading
 from widemargin.geometry.diagnosis import swamping_columns
-from widemargin.tables.columns import Schema
-from widemargin.tables.encoder import Profile
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.wording import listed
+from widemargin.tables.columns import Cells, Schema
+from widemargin.tables.encoder import Encoder, Profile
 from widemargin.tables.inference import DISTINCT_SHARE, MANY_ROWS
 from widemargin.tables.options import Options
 from widemargin.tables.spread import Spread
-from widemargin.tables.target import Target
-from widemargin.training.calibration import CLASS_WEIGHT_CAUTION
+from widemargin.tables.target import Target, merged_labels
 
 COLUMNS_SHOWN = 5
+ROWS_EXAMINED = 20_000
+# A placeholder lies this many standard deviations from the nearest of so many other values.
+PLACEHOLDER_GAP, PLACEHOLDER_AMONG = 3, 5
 
 
-def on_target(target: Target, options: Options, spread: Spread) -> Iterator[str]:
+def on_target(
+    target: Target, options: Options, spread: Spread, counts: pl.DataFrame, reading: Reading
+) -> Iterator[str]:
+    """`counts` is the tally of the labels."""
     is_numeric = target.classes is None or target.classes.dtype.kind in "if"
     if options.task is None and is_numeric and len(target.spellings) != 2:
         taken, other = ("values", "classify") if target.classes is None else ("classes", "regress")
         yield f"The target's numbers are taken for {taken}; --task {other} overrides that."
-    if target.classes is None and spread.is_swamped[0]:
+    if target.classes is None and options.scale and spread.is_swamped[0]:
         yield f"{_wild(target.name, spread, 0)}, and its scale is that of the others."
-    if options.class_weight and options.probability:
-        yield CLASS_WEIGHT_CAUTION
+    if merged := merged_labels(target, counts, reading):
+        yield f"Taken for spellings of the same labels: {listed(merged, 8)}."
+
+
+def on_placeholders(schema: Schema, cells: Cells, target: Target, truths: Array) -> Iterator[str]:
+    """Of whole numbers such as -999, that recur far beyond all the others in their column."""
+    columns = [] if schema.is_sparse else [*zip(schema.number_names, cells.numbers.T, strict=True)]
+    columns += [(target.name, truths)] * (target.classes is None)
+    found = ((name, _placeholder(values)) for name, values in columns)
+    for name, value in islice((pair for pair in found if pair[1] is not None), COLUMNS_SHOWN):
+        yield (
+            f"Column {name!r} has a value that recurs far from the rest, {value:.12g}. "
+            f"If it stands for a missing value, give --missing {value:.12g}."
+        )
+
+
+def without_cells(remark: str) -> str:
+    """For a page that is to hold no row's values."""
+    return re.sub(r", reaching [^,]+", "", remark)
+
+
+def _placeholder(values: Floats) -> float | None:
+    values = values[:: 1 + len(values) // ROWS_EXAMINED]
+    values = values[~np.isnan(values)]
+    for end in (values.min(), values.max()) if len(values) > PLACEHOLDER_AMONG else ():
+        if end % 1 == 0 and len(others := values[values != end]) + 1 < len(values):
+            is_varied = len(np.unique(others)) >= PLACEHOLDER_AMONG
+            if is_varied and np.abs(others - end).min() > PLACEHOLDER_GAP * others.std():
+                return float(end)
+    return None
 
 
 def on_features(
-    schema: Schema, options: Options, profiles: Sequence[Profile], n_rows: int
+    schema: Schema, encoder: Encoder, options: Options, profiles: Sequence[Profile], n_rows: int
 ) -> Iterator[str]:
     spread, names = Spread.pooled([profile.spread for profile in profiles]), schema.number_names
     count, _, deviations = spread.whole.moments
@@ -45,6 +84,10 @@ def on_features(
                 f"Nearly every cell of column {text.name!r} is a category of its own, which says "
                 "nothing about new rows. Turn free text into numbers first, such as word counts."
             )
+    if pooled := [schema.texts[place].name for place in encoder.pools]:
+        yield f"Categories too rare to learn from are pooled, in {listed(pooled, COLUMNS_SHOWN)}."
+    if not (encoding := schema.dialect.encoding or "utf").lower().startswith("utf"):
+        yield f"The file was read as {encoding}; --encoding overrides that."
 
 
 def _wild(name: str | int, spread: Spread, column: int) -> str:

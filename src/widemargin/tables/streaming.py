@@ -1,6 +1,7 @@
 """A table model from a set of Parquet files that need not fit in memory."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,11 +12,13 @@ import polars as pl
 from widemargin.distributed.chunks import Chunk, Chunks
 from widemargin.distributed.collections import require_room
 from widemargin.distributed.survey import Survey
-from widemargin.files.parquet_set import Part, joined_frames
-from widemargin.files.reader import Reading
-from widemargin.files.table import Table, table_of
+from widemargin.files.numbers import with_missing
+from widemargin.files.parquet_set import Part, joined_frames, whole_table
+from widemargin.files.table import Reading, Table
 from widemargin.models.predictor import Predictor
+from widemargin.models.probability import Calibration
 from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Certificate
 from widemargin.solvers.linear.design import Design
@@ -24,11 +27,16 @@ from widemargin.tables.columns import Schema
 from widemargin.tables.encoder import Encoder, Profile
 from widemargin.tables.evaluation import evaluate
 from widemargin.tables.fitting import (
+    FIT_SHARE,
     HELD_OUT_ROWS,
     HOLD_OUT_FROM,
     STRAY_ADVICE,
+    Sums,
     choose_schema,
     fit_batch,
+    is_cut_short,
+    refuse_total,
+    standing_in,
     summarised,
     target_frame,
     tuned,
@@ -36,15 +44,17 @@ from widemargin.tables.fitting import (
 from widemargin.tables.model import TableModel
 from widemargin.tables.numeric import split_target
 from widemargin.tables.options import Options
-from widemargin.tables.remarks import on_features, on_target
+from widemargin.tables.remarks import on_features, on_placeholders, on_target
 from widemargin.tables.spread import Spread
 from widemargin.tables.summary import Evaluation
-from widemargin.tables.target import Target, choose_target, pooled_tally, tally, task_for
-from widemargin.training.class_weights import class_weights
+from widemargin.tables.target import Target, choose_target, labelled, pooled_tally, tally, task_for
+from widemargin.training.calibration import calibrate_scores
+from widemargin.training.class_weights import class_factors, class_weights
 from widemargin.training.examples import Examples
+from widemargin.training.folds import is_common
 from widemargin.training.linear import LinearFit
 from widemargin.training.passes import fit_hard_margin_in_passes, fit_planes_in_passes
-from widemargin.training.recipe import Recipe, calibrate, primal_settings
+from widemargin.training.recipe import Recipe, primal_settings
 
 GLIMPSE_CELLS, GLIMPSE_ROWS = 1 << 21, 20_000
 TUNING_ROWS = 100_000
@@ -56,6 +66,7 @@ class Glimpse(NamedTuple):
     tables: Chunks[Table]
     sample: Table
     target: Target
+    counts: pl.DataFrame  # of each label, in all the files
     features: Any  # the sample's
     reading: Reading
 
@@ -69,27 +80,27 @@ def glimpse(
 ) -> Glimpse:
     chunks = Chunks({}, [(part,) for part in parts], [part.title for part in parts], Part.read)
     n_rows, width = sum(part.length for part in parts), parts[0].width
-    name = split_target(replace(parts[0], length=1).read(), target, drop, reading)[1]
+    name = split_target(replace(parts[0], length=1).read(), target, drop, reading)[2]
     share = min(GLIMPSE_ROWS, GLIMPSE_CELLS // width) / n_rows
     looks: Any = replace(chunks, load=partial(_look, name, share)).map(tuple)  # type: ignore[arg-type]
     frames, lines, tallies = zip(*looks, strict=True)
-    sample = replace(table_of(joined_frames(frames)), lines=np.concatenate(lines))
-    features, name, reading = split_target(sample, name, drop, reading)
-    is_typed = name not in dict(parts[0].constants)
-    chosen = choose_target(
-        name, pooled_tally(tallies), reading, task_for(sample, name, task), is_typed=is_typed
-    )
-    return Glimpse(chunks, sample, chosen, features, reading)
+    sample = replace(parts[0].table_of(joined_frames(frames)), lines=np.concatenate(lines))
+    blanked, features, name, reading = split_target(sample, name, drop, reading)
+    sample = labelled(blanked)
+    counts = pooled_tally(tallies)
+    chosen = choose_target(name, counts, reading, task_for(sample, name, task), is_typed=True)
+    tables = chunks.through(partial(with_missing, markers=reading.missing, decimal=reading.decimal))
+    return Glimpse(tables, sample, chosen, counts, features, reading)
 
 
 def _look(target: str, share: float, part: Part) -> tuple[pl.DataFrame, Indices, pl.DataFrame]:
     """A sample in which no column is empty or constant by chance, and the labels' counts."""
-    table = table_of(frame := part.frame())
+    table = part.table_of(frame := part.frame())
     rng = np.random.default_rng(part.first_row)
     size = min(part.length, 1 + int(share * part.length))
     firsts = [0, *(cells.ne_missing(cells[:1]).arg_max() or 0 for cells in table.columns.values())]
     rows = np.union1d(rng.choice(part.length, size, replace=False), np.array(firsts, np.intp))
-    return frame[rows], part.first_row + rows, tally(table.columns[table.find_column(target)])
+    return frame[rows], part.first_row + rows, tally(table, table.find_column(target))
 
 
 def fit_parts(
@@ -101,30 +112,40 @@ def fit_parts(
     recipe, reason = options.recipe(seen.target, (n_rows, 1), 1.0)
     if recipe.kernel.kernel != "linear" or n_rows < HOLD_OUT_FROM:
         require_room(8 * n_rows * parts[0].width)
-        whole = table_of(joined_frames([part.frame() for part in parts]))
+        whole = whole_table(parts)
         return fit_batch(whole, target, options), whole
 
     schema, omissions = choose_schema(seen.features, seen.reading, options)
     options = replace(options, class_weight=options.class_weights(seen.target, seen.reading))
-    reader = _Reader(
-        schema, seen.target, seen.reading, max(5, n_rows // HELD_OUT_ROWS), options.seed
-    )
+    hashes, n_copies = np.unique_counts(_row_hashes(seen.sample, schema))
+    one_in, common = max(5, n_rows // HELD_OUT_ROWS), hashes[is_common(n_copies)]
+    reader = _Reader(schema, seen.target, seen.reading, one_in, options.seed, common)
     with options.solving() as (settings, progress):
-        profiles: Any = seen.tables.map(reader.profiles)
-        trial = reader.learn([kept for kept, _ in profiles if kept], options, skips_held_out=True)
-        everything = [profile for pair in profiles for profile in pair if profile]
+        looks: Any = seen.tables.map(reader.look)
+        if seen.target.classes is None:
+            refuse_total([sums for *_, sums in looks], f"The last row, column {seen.target.name!r}")
+        trial = reader.learn([kept for kept, *_ in looks if kept], options, skips_held_out=True)
+        everything = [profile for look in looks for profile in look[:2] if profile]
         final = reader.learn(everything, options, skips_held_out=False)
-        job = _Job(seen.tables, options, settings, progress)
-        found = None
+        job, found = _Job(seen, options, settings, progress), None
         if options.tune:
             recipe, found = tuned(job.sample(trial), recipe, options, settings, progress)
-        model, evaluation = job.fit_and_score(final, trial, recipe)
+        model, evaluation = job.fit_and_score(final, trial, recipe, n_rows)
+    cells = schema.read(seen.sample, seen.reading)
+    profiles, spreads = zip(*everything, strict=True)
     remarks = [
-        *on_target(seen.target, options, Spread.pooled([spread for _, spread in everything])),
-        *on_features(schema, options, [profile for profile, _ in everything], n_rows),
+        *on_target(seen.target, options, Spread.pooled(spreads), seen.counts, seen.reading),
+        *on_features(schema, model.encoder, options, profiles, n_rows),
+        *on_placeholders(schema, cells, seen.target, seen.target.read(seen.sample, seen.reading)),
         *filter(None, [reason]),
     ]
     return summarised(model, n_rows, recipe, evaluation, found, omissions, remarks), seen.sample
+
+
+def _row_hashes(table: Table, schema: Schema) -> Array:
+    """Equal for rows with equal features, in whichever part they lie."""
+    columns = {str(k): table.columns[name] for k, name in enumerate(schema.names)}
+    return pl.DataFrame(columns).hash_rows().to_numpy()
 
 
 _Learned = tuple[Profile, Spread]  # of the features, and of the target
@@ -139,27 +160,31 @@ class _Reader:
     reading: Reading
     held_out_one_in: int
     seed: int
+    common: Array  # the hashes of the rows whose copies need not stay together
     encoder: Any = None
     frame: tuple[float, float] = (0.0, 1.0)  # the target's centre and scale
     skips_held_out: bool = False
 
     def is_held_out(self, table: Table) -> Array:
-        rng = np.random.default_rng([self.seed, table.lines[0]])
-        return rng.random(len(table)) * self.held_out_one_in < 1
+        hashes = _row_hashes(table, self.schema)
+        keys = np.where(np.isin(hashes, self.common), table.lines.astype(np.uint64), hashes)
+        return (pl.Series(keys).hash(self.seed) % self.held_out_one_in == 0).to_numpy()
 
-    def profiles(self, table: Table) -> list[_Learned | None]:
-        """Those of the rows kept for training, and of those held out."""
+    def look(self, table: Table) -> tuple[_Learned | None, _Learned | None, Sums]:
+        """At the rows kept for training, at those held out, and at the targets."""
         cells = self.schema.read(table, self.reading, STRAY_ADVICE)
-        truths, is_held_out = self.target.read(table, self.reading) * 1.0, self.is_held_out(table)
-        return [
+        truths = self.target.read(table, self.reading) * 1.0
+        is_held_out = self.is_held_out(table)
+        kept, held_out = (
             (Profile.of(cells.take(rows)), Spread.of(truths[rows, None])) if len(rows) else None
             for rows in map(np.flatnonzero, (~is_held_out, is_held_out))
-        ]
+        )
+        return kept, held_out, Sums.of(truths)
 
     def learn(self, parts: list[_Learned], options: Options, *, skips_held_out: bool) -> "_Reader":
         encoder = Encoder.learn([profile for profile, _ in parts], standardises=options.scale)
         spread = Spread.pooled([spread for _, spread in parts])
-        frame = target_frame(spread) if self.target.classes is None else (0.0, 1.0)
+        frame = target_frame(spread, options) if self.target.classes is None else (0.0, 1.0)
         return replace(self, encoder=encoder, frame=frame, skips_held_out=skips_held_out)
 
     def chunk(self, table: Table) -> Chunk:
@@ -182,7 +207,7 @@ class _Reader:
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    tables: Chunks[Table]
+    seen: Glimpse
     options: Options
     settings: Settings
     progress: Progress
@@ -192,30 +217,52 @@ class _Job:
         return Examples(rows, y, np.ones(len(y)), reader.target.classes, self.options.class_weight)
 
     def fit_and_score(
-        self, final: _Reader, trial: _Reader, recipe: Recipe
+        self, final: _Reader, trial: _Reader, recipe: Recipe, n_rows: int
     ) -> tuple[TableModel, Evaluation | None]:
-        """The held-out rows give the score, and the probabilities too."""
-        model, planes = self._fit(final, recipe, None, "Fitting")
-        if self.settings.deadline.passed and not self.options.probability:
-            return model, None
-        scored, _ = self._fit(trial, recipe, planes, "Scoring")
-        held_out = self.tables.map(partial(trial.answer_held_out, scored))
-        truths, answers, scores = map(np.concatenate, zip(*filter(None, held_out), strict=True))
-        if self.options.probability:
-            calibration = calibrate(scores, truths, len(model.target.spellings))
-            model = replace(model, predictor=replace(model.predictor, calibration=calibration))
-        is_cut_short = self.settings.deadline.passed
-        return model, None if is_cut_short else evaluate(model.target, truths, answers, 1)
+        """The held-out rows give the score, and the probabilities too.
+
+        The model without them comes first, and stands in if time runs out.
+        """
+        deadline, evaluation = self.settings.deadline, None
+        scored, planes = self._fit(trial, recipe, None, deadline.share(FIT_SHARE), "Scoring")
+        held_out = [*filter(None, self.seen.tables.map(partial(trial.answer_held_out, scored)))]
+        model, calibration = standing_in(scored, n_rows - sum(len(h[0]) for h in held_out)), None
+        if held_out:
+            truths, answers, scores = map(np.concatenate, zip(*held_out, strict=True))
+            if self.options.probability:
+                calibration = self._calibrate(trial.target, scores, truths)
+                answers = calibration.winners(scores)
+            evaluation = evaluate(model.target, truths, answers, 1)
+        if self.options.hard:
+            model = self._fit(final, recipe, planes, deadline, "Fitting")[0]
+        elif not (is_cut_short(scored) or deadline.passed):
+            with suppress(OutOfTime):
+                model = self._fit(final, recipe, planes, deadline.cutoff(), "Fitting")[0]
+        predictor = replace(model.predictor, calibration=calibration)
+        return replace(model, predictor=predictor), evaluation
+
+    def _calibrate(self, target: Target, scores: Floats, codes: Indices) -> Calibration:
+        assert target.classes is not None
+        labels, n_each = self.seen.counts.get_columns()
+        sizes = np.bincount(target.codes(labels, self.seen.reading), n_each.to_numpy())
+        weights = class_factors(self.options.class_weight, target.classes, sizes)
+        return calibrate_scores(scores, codes, np.bincount(codes, minlength=len(sizes)), weights)
 
     def _fit(
-        self, reader: _Reader, recipe: Recipe, previous: LinearFit | None, title: str
+        self,
+        reader: _Reader,
+        recipe: Recipe,
+        previous: LinearFit | None,
+        deadline: Deadline,
+        title: str,
     ) -> tuple[TableModel, LinearFit | None]:
         self.progress.begin(title)
         survey, classes, planes = self._survey(reader), reader.target.classes, None
-        if classes is not None and not recipe.is_primal:
+        settings = replace(self.settings, deadline=deadline)
+        if classes is not None and self.options.hard:
             predictor = self._hard_margin(survey, classes)
         else:
-            planes = self._planes(survey, classes, recipe, previous)
+            planes = self._planes(survey, classes, recipe, previous, settings)
             width = reader.encoder.width
             predictor = Predictor(width, classes, planes.certificate, linear_model=planes.model)
         parts = reader.schema, reader.encoder, reader.target, predictor
@@ -231,19 +278,24 @@ class _Job:
         return Predictor(sample.rows.n_columns, classes, certificate, kernel_model=model)
 
     def _planes(
-        self, survey: Survey, classes: Array | None, recipe: Recipe, previous: LinearFit | None
+        self,
+        survey: Survey,
+        classes: Array | None,
+        recipe: Recipe,
+        previous: LinearFit | None,
+        settings: Settings,
     ) -> LinearFit:
         _, rows, y, weights = survey.sample
         factors = None
         if classes is not None:
             factors = class_weights(self.options.class_weight, classes, y, weights)
         design, objective = Design.of(rows, True, None), recipe.objective(factors)
-        settings = primal_settings(self.settings)
+        settings = primal_settings(settings)
         return fit_planes_in_passes(survey, design, objective, settings, self.progress, previous)
 
     def _survey(self, reader: _Reader, size: int | None = None) -> Survey:
         has_classes = reader.target.classes is not None
-        return Survey.of(self.tables.through(reader.chunk), has_classes=has_classes, size=size)
+        return Survey.of(self.seen.tables.through(reader.chunk), has_classes=has_classes, size=size)
 
 
 def _named(classes: Array, chunk: Chunk) -> Chunk:

@@ -69,7 +69,7 @@ class Summary:
         if self.search:
             yield f"Tuned over {len(self.search.tried)} settings."
             yield from self.search.cautions
-        yield str(self.evaluation or "Not scored: time or precision ran out.")
+        yield str(self.evaluation or "Not scored: time or precision ran out for the hard margin.")
         if self.evaluation and self.evaluation.confusion is not None:
             yield from _on_rare_classes(self.evaluation.confusion)
 
@@ -79,7 +79,7 @@ def _on_rare_classes(confusion: Indices) -> Iterator[str]:
     sizes = confusion.sum(axis=1)
     if sizes.max() > LOPSIDED * sizes.sum() and np.count_nonzero(sizes) > 1:
         recalls = confusion.diagonal()[sizes > 0] / sizes[sizes > 0]
-        advice = " --class-weight balanced, without --probability, favours the rare classes."
+        advice = " --class-weight balanced favours the rare classes."
         yield (
             f"Balanced accuracy, which counts every class alike, is {recalls.mean():.2%}."
             + advice * bool(recalls.min() < NEGLECTED)

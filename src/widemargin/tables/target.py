@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -10,9 +9,10 @@ import polars as pl
 from widemargin.data.labels import MAX_CLASSES
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.numbers import by_value, is_missing, parse_numbers
-from widemargin.files.reader import Batch, Reading
-from widemargin.files.table import Table
+from widemargin.files.reader import Batch
+from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.forks import cached_property
 from widemargin.tables.columns import NumberColumn, as_text, may_ignore_case, text_keys
 
 # Numbers are taken for classes if there are this few, or this few that count up from 0 or 1.
@@ -66,7 +66,8 @@ class Target:
         else:
             keys, known = by_value(as_text(cells), self._keys), self._known
         codes = keys.replace_strict(known, range(len(known)), default=UNSEEN, return_dtype=pl.Int64)
-        return np.where(is_gap(cells).to_numpy(), MISSING, codes.to_numpy())
+        found = codes.to_numpy()
+        return np.where(is_gap(cells).to_numpy() & (found == UNSEEN), MISSING, found)
 
     def _keys(self, cells: pl.Series) -> pl.Series:
         return text_keys(cells, ignores_case=self.ignores_case)
@@ -90,9 +91,15 @@ def is_gap(labels: pl.Series) -> pl.Series:
     return is_missing(labels) & ~labels.str.contains(r"^(?i:none|-+)$").fill_null(False)
 
 
-def tally(labels: pl.Series) -> pl.DataFrame:
+def tally(table: Table, name: str) -> pl.DataFrame:
     """Each label that is present, with its count. Far more than can be classes are cut off."""
-    counts = labels.filter(~is_gap(labels)).alias("label").value_counts()
+    labels = table.columns[name]
+    is_literal = table.is_literal(name) and labels.dtype == pl.String
+    counts = (
+        labels.filter(labels.is_not_null() if is_literal else ~is_gap(labels))
+        .alias("label")
+        .value_counts()
+    )
     return counts.head(8 * MAX_CLASSES)
 
 
@@ -102,7 +109,7 @@ def pooled_tally(tallies: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 
 def task_for(table: Table, name: str, asked: str | None) -> str | None:
-    return asked or ("classify" if name in table.categorical else None)
+    return asked or ("classify" if table.is_literal(name) else None)
 
 
 def merged_labels(target: Target, counts: pl.DataFrame, reading: Reading) -> list[str]:

@@ -1,36 +1,65 @@
 """Fitting the sigmoid that turns a pair's score into a probability (Platt 1999)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from widemargin.runtime.arrays import Array, Floats
+from widemargin.models.pairs import class_pairs
+from widemargin.models.probability import Calibration
+from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit
-from widemargin.training.folds import FOLDS, make_folds
+from widemargin.training.folds import FOLDS, folds_of
 from widemargin.training.machine import Guess, Machine
 from widemargin.training.task import Fitter, Task
 
 MAX_STEPS = 200
 LEAST_SLOPE = 1e-6  # a higher score never means a lower probability
-CLASS_WEIGHT_CAUTION = (
-    "With probabilities on, the predicted class is the likeliest one, which undoes most of the "
-    "class weights. To favour a rare class, fit without probabilities, or lower its threshold."
-)
+CERTAIN_SLOPE = 100.0  # against a class that has no weight
+
+Sigmoid = tuple[float, float]  # a slope and an offset
 
 
-def calibrate_pair(task: Task, fitter: Fitter, machine: Machine, seed: int) -> tuple[float, float]:
+def calibrate_pair(task: Task, fitter: Fitter, machine: Machine, hands: Indices) -> Sigmoid:
+    """`hands` is the fold of each of the task's rows."""
     weights = task.space.weights[task.index]  # class weights would bias the probabilities
-    return fit_sigmoid(_held_out_scores(task, fitter, machine, seed), task.targets > 0, weights)
+    return fit_sigmoid(_held_out_scores(task, fitter, machine, hands), task.targets > 0, weights)
 
 
-def presumed_sigmoid(sizes: tuple[int, int], n_classes: int) -> tuple[float, float] | None:
-    """For a pair with too few rows to hold any out, whose own scores would all be about ±1.
+def calibration_of(
+    sigmoid: Callable[[int], Sigmoid], counts: Indices, class_weights: Floats
+) -> Calibration:
+    """`sigmoid` fits the pair at a place. `counts` are each class's rows that can be held out.
 
-    It keeps the machine's boundary. A row on the margin of all its pairs gets the rule of
-    succession's probability.
+    A pair with too few would be calibrated on its own scores, which are all about ±1. Its sigmoid
+    is presumed: it keeps the pair's boundary, which has the class weights in it already, and gives
+    a row on the margin of all its pairs the rule of succession's probability.
     """
-    return (math.log((sum(sizes) + 1) * (n_classes - 1)), 0.0) if min(sizes) < FOLDS else None
+    sigmoids, size = [], len(counts)
+    for place, (one, other) in enumerate(class_pairs(size)):
+        if min(counts[one], counts[other]) >= FOLDS:
+            sigmoids.append(sigmoid(place))
+        elif not (class_weights[one] and class_weights[other]):
+            sigmoids.append((CERTAIN_SLOPE, 0.0))
+        else:
+            slope = math.log((max(counts[one] + counts[other], 2) + 1) * (size - 1))
+            sigmoids.append((slope, math.log(class_weights[other] / class_weights[one])))
+    slopes, offsets = np.array(sigmoids).T
+    return Calibration(slopes, offsets, size, class_weights)
+
+
+def calibrate_scores(
+    scores: Floats, codes: Indices, counts: Indices, weights: Floats
+) -> Calibration:
+    """From the pairs' scores on rows that the model did not see. See `calibration_of`."""
+
+    def sigmoid(place: int) -> Sigmoid:
+        rows = np.isin(codes, pairs[place]).nonzero()[0]
+        return fit_sigmoid(scores[rows, place], codes[rows] == pairs[place][0], np.ones(len(rows)))
+
+    pairs = class_pairs(len(counts))
+    return calibration_of(sigmoid, counts, weights)
 
 
 @jit
@@ -73,10 +102,10 @@ def fit_sigmoid(scores: Floats, is_positive: Array, weights: Floats) -> tuple[fl
     return slope / spread, offset
 
 
-def _held_out_scores(task: Task, fitter: Fitter, machine: Machine, seed: int) -> Floats:
+def _held_out_scores(task: Task, fitter: Fitter, machine: Machine, hands: Indices) -> Floats:
     signs, space = task.targets, task.space
     scores, settings = np.empty(len(signs)), replace(task.settings, report=None)
-    for kept, held_out in make_folds(signs, seed):
+    for kept, held_out in folds_of(hands):
         guess = machine.guess and Guess.of(machine.guess.expanded()[kept])
         part = Task(space, task.index[kept], signs[kept], task.weights[kept], settings, guess)
         scores[held_out] = space.scores(fitter(part), task.index[held_out], settings)

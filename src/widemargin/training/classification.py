@@ -12,13 +12,15 @@ from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
-from widemargin.training.calibration import calibrate_pair, presumed_sigmoid
+from widemargin.training.calibration import calibrate_pair, calibration_of
+from widemargin.training.folds import FOLDS, count_apart, deal
 from widemargin.training.machine import Guess, Machine, constant_machine
 from widemargin.training.parallel import solve_each
 from widemargin.training.small_pairs import Fitted, fit_small_pairs
-from widemargin.training.soft_margin import CFitter, NuFitter
+from widemargin.training.soft_margin import CFitter, NuFitter, certify_sampled
 from widemargin.training.space import Space
 from widemargin.training.task import Fitter, Task
+from widemargin.training.time_limit import fit_in_time
 
 THREADED_FROM = 600  # rows in an average pair; smaller ones spend their time holding the GIL
 CACHE_SHARES = 4  # with many pairs each has this fraction of the cache, whatever the threads
@@ -27,7 +29,13 @@ CACHE_SHARES = 4  # with many pairs each has this fraction of the cache, whateve
 class Labelling(NamedTuple):
     classes: Array
     codes: Indices  # each row's place in `classes`
-    weights: Floats
+    weights: Floats  # with the class weights in them
+    class_weights: Floats
+
+    def only(self, index: Indices) -> "Labelling":
+        weights = np.zeros(len(self.weights))
+        weights[index] = self.weights[index]
+        return self._replace(weights=weights)
 
 
 def fit_pairs(
@@ -40,64 +48,92 @@ def fit_pairs(
     calibration_seed: int | None = None,
 ) -> tuple[list[Machine], Calibration | None]:
     """A machine for each pair and, given a seed for its folds, their calibration."""
-    classes, codes, weights = labelling
-    pairs, labels = class_pairs(len(classes)), classes.tolist()
-    members = _members(codes, weights, len(classes))
-    sizes = [len(members[one]) + len(members[other]) for one, other in pairs]
-    at_once = len(classes) if sum(sizes) > THREADED_FROM * len(pairs) else 1
-    if len(pairs) > 1:
-        settings = replace(settings, cache_bytes=settings.cache_bytes // CACHE_SHARES)
+    whole = _Pairs(space, labelling, guesses)
+    if not isinstance(fitter, CFitter | NuFitter):  # a sample's hard margin is none of the whole
+        return whole.fit(fitter, settings, progress, calibration_seed)
+
+    def fit(sample: Indices | None, settings: Settings) -> tuple[list[Machine], Calibration | None]:
+        pairs = whole if sample is None else _Pairs(space, labelling.only(whole.kept[sample]))
+        return pairs.fit(fitter, settings, progress, calibration_seed)
+
+    (machines, calibration), size = fit_in_time(fit, labelling.codes[whole.kept], settings)
+    if size:
+        tasks = (whole.task(place, settings) for place in range(len(machines)))
+        machines = certify_sampled(machines, tasks, fitter, size)
+    return machines, calibration
+
+
+class _Pairs:
+    """The pairs of classes, on the rows that have weight."""
+
+    def __init__(
+        self, space: Space, labelling: Labelling, guesses: Sequence[Guess | None] = ()
+    ) -> None:
+        self.space, self.labelling, self.guesses = space, labelling, guesses
+        self.pairs, self.labels = class_pairs(len(labelling.classes)), labelling.classes.tolist()
+        self.kept = np.flatnonzero(labelling.weights != 0)
+        codes = labelling.codes[self.kept]
+        self.members = [self.kept.compress(codes == code) for code in range(len(self.labels))]
         # Asking also builds the kernel, before the threads share it.
-        if not space.is_linear and not space.gram.is_cheap:
-            at_once = min(at_once, CACHE_SHARES)
+        self.needs_cache = len(self.pairs) > 1 and not (space.is_linear or space.gram.is_cheap)
 
-    def presumed(place: int) -> tuple[float, float] | None:
-        one, other = (len(members[code]) for code in pairs[place])
-        return presumed_sigmoid((one, other), len(classes)) if one and other else None
-
-    def fit(place: int, settings: Settings) -> Fitted:
-        positive, negative = pairs[place]
-        if not (len(members[positive]) and len(members[negative])):
-            lead = len(members[positive]) - len(members[negative])  # a class with no weight loses
-            return constant_machine(lead, Certificate(Status.OPTIMAL, 0.0, 0.0, 0.0)), (100.0, 0.0)
-        index = (
-            members[-1]
-            if len(pairs) == 1
-            else np.sort(np.concatenate([members[positive], members[negative]]))
-        )
-        task = Task(
-            space,
+    def task(self, place: int, settings: Settings) -> Task:
+        (positive, negative), index = self.pairs[place], self.kept
+        if len(self.pairs) > 1:
+            index = np.sort(np.concatenate([self.members[positive], self.members[negative]]))
+        return Task(
+            self.space,
             index,
-            targets=(codes[index] == positive) * 2.0 - 1,
-            weights=weights[index],
+            targets=(self.labelling.codes[index] == positive) * 2.0 - 1,
+            weights=self.labelling.weights[index],
             settings=settings,
-            guess=guesses[place] if len(guesses) == len(pairs) else None,
-            labels=(labels[min(positive, negative)], labels[max(positive, negative)]),
+            guess=self.guesses[place] if len(self.guesses) == len(self.pairs) else None,
+            labels=(self.labels[min(positive, negative)], self.labels[max(positive, negative)]),
         )
-        machine = fitter(task)
-        if calibration_seed is None or presumed(place):
-            return machine, (0.0, 0.0)
-        return machine, calibrate_pair(task, fitter, machine, calibration_seed)
 
-    small = {}
-    if isinstance(fitter, CFitter | NuFitter) and not guesses and settings.max_iterations < 0:
-        small = fit_small_pairs(space, members[:-1], weights, fitter, settings, calibration_seed)
-    fitted = {place: small[pair] for place, pair in enumerate(pairs) if pair in small}
-    rest = [place for place in range(len(pairs)) if place not in fitted]
-    sizes = [sizes[place] for place in rest]
-    found = solve_each(
-        lambda k, settings: fit(rest[k], settings), sizes, settings, progress, at_once
-    )
-    fitted |= zip(rest, found, strict=True)
-    machines, sigmoids = zip(*(fitted[place] for place in range(len(pairs))), strict=True)
-    if calibration_seed is None:
-        return list(machines), None
-    slopes, offsets = np.array([presumed(place) or own for place, own in enumerate(sigmoids)]).T
-    return list(machines), Calibration(slopes, offsets, len(classes))
+    def fit(
+        self, fitter: Fitter, settings: Settings, progress: Progress, seed: int | None
+    ) -> tuple[list[Machine], Calibration | None]:
+        pairs, members, weights = self.pairs, self.members, self.labelling.weights
+        hands, counts = self._folds(seed)
+        sizes = [len(members[one]) + len(members[other]) for one, other in pairs]
+        at_once = len(members) if sum(sizes) > THREADED_FROM * len(pairs) else 1
+        at_once = min(at_once, CACHE_SHARES) if self.needs_cache else at_once
+        if len(pairs) > 1:
+            settings = replace(settings, cache_bytes=settings.cache_bytes // CACHE_SHARES)
 
+        def fit(place: int, settings: Settings) -> Fitted:
+            positive, negative = (len(members[code]) for code in pairs[place])
+            if not (positive and negative):  # a class with no weight loses
+                certificate = Certificate(Status.OPTIMAL, 0.0, 0.0, 0.0)
+                return constant_machine(positive - negative, certificate), (0.0, 0.0)
+            machine = fitter(task := self.task(place, settings))
+            if hands is None or counts[list(pairs[place])].min() < FOLDS:
+                return machine, (0.0, 0.0)
+            return machine, calibrate_pair(task, fitter, machine, hands[task.index])
 
-def _members(codes: Indices, weights: Floats, n_classes: int) -> list[Indices]:
-    """The rows with weight in each class, and last those of all classes."""
-    kept = np.flatnonzero(weights != 0)
-    kept_codes = codes if len(kept) == len(codes) else codes[kept]
-    return [*(kept.compress(kept_codes == code) for code in range(n_classes)), kept]
+        small = {}
+        may_batch = not self.guesses and settings.max_iterations < 0
+        if may_batch and isinstance(fitter, CFitter | NuFitter):
+            small = fit_small_pairs(self.space, members, weights, fitter, settings, hands)
+        fitted = {place: small[pair] for place, pair in enumerate(pairs) if pair in small}
+        rest = [place for place in range(len(pairs)) if place not in fitted]
+        sizes = [sizes[place] for place in rest]
+        found = solve_each(
+            lambda k, settings: fit(rest[k], settings), sizes, settings, progress, at_once
+        )
+        fitted |= zip(rest, found, strict=True)
+        machines, sigmoids = zip(*(fitted[place] for place in range(len(pairs))), strict=True)
+        if hands is None:
+            return list(machines), None
+        class_weights = self.labelling.class_weights * [len(rows) > 0 for rows in members]
+        return list(machines), calibration_of(sigmoids.__getitem__, counts, class_weights)
+
+    def _folds(self, seed: int | None) -> tuple[Indices | None, Indices]:
+        """Each row's fold for calibration, and how many rows each class can hold out."""
+        if seed is None:
+            return None, self.kept[:0]
+        codes, copies = self.labelling.codes[self.kept], self.space.copies[self.kept]
+        hands = np.zeros(len(self.labelling.codes), np.intp)
+        hands[self.kept] = deal(codes, copies, FOLDS, seed)
+        return hands, count_apart(codes, copies, len(self.members))

@@ -18,6 +18,11 @@ class Examples:
     classes: Array | None = None
     class_weight: Any = None
 
+    @property
+    def strata(self) -> Indices:
+        """What a sample keeps in proportion: the classes, if there are any."""
+        return np.zeros(len(self.targets), np.intp) if self.classes is None else self.targets
+
     def factors(self, weights: Floats) -> Floats:
         """Each class's factor, if the rows have these weights."""
         assert self.classes is not None

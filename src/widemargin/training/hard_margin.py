@@ -15,7 +15,7 @@ from widemargin.solvers.hard_margin.kernel_space import KernelProblem, solve_in_
 from widemargin.solvers.hard_margin.overlap import contradiction
 from widemargin.solvers.hard_margin.problem import Problem
 from widemargin.solvers.hard_margin.solve import Solution, solve_hard_margin
-from widemargin.training.machine import Machine
+from widemargin.training.machine import Machine, SparseVector
 from widemargin.training.task import Task
 
 
@@ -47,7 +47,8 @@ def linear_machine(task: Task, problem: Problem, solution: Solution) -> Machine:
     norm = length(found.w)
     coefficients = problem.signs[found.support] * found.weights * (norm * norm / problem.n_groups)
     certificate = certify(solution.bounds, solution.status)
-    return Machine(task.index[found.support], coefficients, found.b, norm, certificate, w=found.w)
+    w = SparseVector.of(found.w)
+    return Machine(task.index[found.support], coefficients, found.b, norm, certificate, w=w)
 
 
 def _fit_kernel(task: Task, fit_intercept: bool) -> Machine:

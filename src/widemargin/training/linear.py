@@ -1,6 +1,6 @@
 """Linear models from data: one plane, or one for each class against the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from widemargin.solvers.linear.solve import solve_linear
 from widemargin.solvers.linear.sparse_weights import solve_l1
 from widemargin.solvers.settings import Settings
 from widemargin.training.parallel import solve_each
+from widemargin.training.time_limit import fit_in_time
 
 THREADED_ENTRIES = 200_000  # smaller solves spend their time holding the GIL
 
@@ -58,6 +59,47 @@ def fit_planes(
     is_l1: bool = False,
 ) -> LinearFit:
     """A plane for each loss. They are made only as needed, so `losses` may be lazy."""
+
+    def fit(part: Design, rows: Indices | None, settings: Settings) -> LinearFit:
+        own = losses
+        if rows is not None:
+            own = (
+                losses.take(rows) if isinstance(losses, OneAgainstRest) else [losses[0].take(rows)]
+            )
+        return _fit_planes(part, own, settings, progress, previous, is_l1)
+
+    if isinstance(losses, OneAgainstRest):
+        return _in_time(fit, design, losses.labels, losses.costs, settings)
+    return _in_time(fit, design, np.zeros(len(design.rows), np.intp), losses[0].costs, settings)
+
+
+def _in_time(
+    fit: Callable[[Design, Indices | None, Settings], LinearFit],
+    design: Design,
+    strata: Indices,
+    costs: Floats,
+    settings: Settings,
+) -> LinearFit:
+    if not settings.deadline.is_limited:
+        return fit(design, None, settings)
+    kept = costs.nonzero()[0]
+
+    def fit_sample(sample: Indices | None, settings: Settings) -> LinearFit:
+        rows = None if sample is None else kept[sample]
+        return fit(design if rows is None else design.take(rows), rows, settings)
+
+    found, size = fit_in_time(fit_sample, strata[kept], settings)
+    return replace(found, certificate=Certificate.of_sample(size)) if size else found
+
+
+def _fit_planes(
+    design: Design,
+    losses: Sequence[Loss],
+    settings: Settings,
+    progress: Progress,
+    previous: LinearFit | None,
+    is_l1: bool,
+) -> LinearFit:
     thetas = previous.thetas(design, len(losses)) if previous else None
 
     def fit(place: int, settings: Settings) -> LinearSolution:
@@ -87,6 +129,9 @@ class OneAgainstRest(Sequence[Loss]):
 
     def __len__(self) -> int:
         return 1 if len(self.factors) == 2 else len(self.factors)
+
+    def take(self, index: Indices) -> "OneAgainstRest":
+        return replace(self, labels=self.labels[index], costs=self.costs[index])
 
     def __getitem__(self, place: int) -> Loss:  # type: ignore[override]
         if place >= len(self):
@@ -129,9 +174,13 @@ def fit_jointly(
 ) -> LinearFit:
     thetas = previous.thetas(design, n_classes) if previous else None
     start = None if previous is None or thetas is None else Start(thetas, previous.multipliers[0])
-    found = LinearFit.of(
-        design, [solve_crammer_singer(design, codes, costs, n_classes, settings, start)]
-    )
+
+    def fit(part: Design, rows: Indices | None, settings: Settings) -> LinearFit:
+        own = slice(None) if rows is None else rows
+        solution = solve_crammer_singer(part, codes[own], costs[own], n_classes, settings, start)
+        return LinearFit.of(part, [solution])
+
+    found = _in_time(fit, design, codes, costs, settings)
     if n_classes > 2:
         return found
     return replace(

@@ -9,21 +9,24 @@ from widemargin.solvers.certificate import Certificate
 
 
 @dataclass(frozen=True, eq=False)
-class Guess:
-    """A dual solution kept for a warm start, without its zeros."""
+class SparseVector:
+    """A vector without its zeros."""
 
     size: int
     places: Indices
     values: Floats
 
     @classmethod
-    def of(cls, beta: Floats) -> "Guess":
-        return cls(len(beta), places := beta.nonzero()[0], beta[places])
+    def of(cls, vector: Floats) -> "SparseVector":
+        return cls(len(vector), places := vector.nonzero()[0], vector[places])
 
     def expanded(self) -> Floats:
-        beta = np.zeros(self.size)
-        beta[self.places] = self.values
-        return beta
+        vector = np.zeros(self.size)
+        vector[self.places] = self.values
+        return vector
+
+
+Guess = SparseVector  # a dual solution, kept for a warm start
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,7 @@ class Machine:
     certificate: Certificate
     iterations: int = 0
     guess: Guess | None = None
-    w: Floats | None = None  # from a linear solver, which knows it better than the sum would give
+    w: SparseVector | None = None  # from a linear solver, which knows it better than the sum
 
 
 def constant_machine(lead: float, certificate: Certificate) -> Machine:

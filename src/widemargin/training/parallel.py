@@ -1,5 +1,6 @@
 """Several independent solves at once."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -22,10 +23,15 @@ def solve_each(
     at_once = max(1, min(at_once, settings.workers.count, len(sizes)))
     progress.expect(len(sizes))
 
+    n_waiting = itertools.count(len(sizes), -1)
+
     def run(place: int) -> Result:
+        settings.deadline.raise_if_abandoned()
+        deadline = settings.deadline.for_one_of(next(n_waiting) / at_once)
         with Workers(settings.workers.count // at_once) as workers:
+            report = progress.reporter(place)
             result = solve(
-                place, replace(settings, workers=workers, report=progress.reporter(place))
+                place, replace(settings, deadline=deadline, workers=workers, report=report)
             )
         progress.finish(place)
         return result

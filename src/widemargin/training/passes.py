@@ -12,7 +12,7 @@ from widemargin.models.margin_result import Witness
 from widemargin.models.pairs import PairwiseSupport, class_pairs
 from widemargin.runtime.errors import NotSeparableError
 from widemargin.runtime.progress import Progress
-from widemargin.solvers.certificate import Status
+from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.hard_margin.passes import solve_in_passes
 from widemargin.solvers.hard_margin.solve import solve_hard_margin
 from widemargin.solvers.linear.curvature import MAX_DIRECT
@@ -30,6 +30,7 @@ from widemargin.training.machine import Machine
 from widemargin.training.parallel import solve_each
 from widemargin.training.space import KernelChoice, Space
 from widemargin.training.task import Task
+from widemargin.training.time_limit import with_grace
 
 
 def fit_planes_in_passes(
@@ -46,23 +47,27 @@ def fit_planes_in_passes(
             f"Chunked data may have at most {MAX_DIRECT - 1:,} columns, since each pass sums a "
             f"Hessian, but this has {design.rows.n_columns:,}."
         )
-    if design.rows.is_sparse:  # a centre that suits the sample could fill in a chunk
-        design = replace(design, rows=survey.sample.rows, centre=None)
     thetas = previous.thetas(design, len(objective)) if previous else None
 
+    def fit_sample(place: int, settings: Settings) -> LinearSolution:
+        rough = replace(settings, tol=max(settings.tol, 1e-4), report=None)
+        return solve_linear(design, _loss(objective, place, sample), rough)
+
     def fit(place: int, settings: Settings) -> LinearSolution:
-        loss = _loss(objective, place, Chunk(*survey.sample[1:]))
-        if thetas is None:
-            rough = replace(settings, tol=max(settings.tol, 1e-4), report=None)
-            theta = solve_linear(design, loss, rough).theta
-        else:
-            theta = thetas[place]
+        if settings.deadline.passed:
+            certificate = Certificate.of_sample(len(sample.y))
+            return LinearSolution(starts[place], np.zeros(1), certificate, 0)
+        loss, monitor = _loss(objective, place, sample), Monitor(settings)
         terms = ChunkTerms(survey.chunks, design, partial(_loss, objective, place), loss.ridge)
-        monitor = Monitor(settings)
-        newton(terms, design.penalties, monitor, theta, WARM_PULL * first_pull(loss))
+        newton(terms, design.penalties, monitor, starts[place], WARM_PULL * first_pull(loss))
         return monitor.solution()
 
-    return LinearFit.of(design, solve_each(fit, [1] * len(objective), settings, progress, 1))
+    sample, sizes = Chunk(*survey.sample[1:]), [1] * len(objective)
+    if thetas is None:
+        solutions = solve_each(fit_sample, sizes, with_grace(settings), Progress(), 1)
+        thetas = np.array([solution.theta for solution in solutions])
+    starts = thetas
+    return LinearFit.of(design, solve_each(fit, sizes, settings, progress, 1))
 
 
 def _loss(objective: Objective, place: int, chunk: Chunk) -> Loss:
@@ -89,7 +94,9 @@ def fit_hard_margin_in_passes(
     def adopt(task: Task) -> Machine:
         return linear_machine(task, *by_labels[frozenset(task.labels)][1:])
 
-    labelling = Labelling(classes, classes.searchsorted(held.y), np.ones(len(held.y)))
+    labelling = Labelling(
+        classes, classes.searchsorted(held.y), np.ones(len(held.y)), np.ones(len(classes))
+    )
     space = Space(held.rows, KernelChoice("linear"), labelling.weights, 0)
     machines, _ = fit_pairs(space, labelling, adopt, settings, progress)
     rows = [(machine.rows, machine.coefficients) for machine in machines]

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from widemargin.models.pairs import PairwiseSupport, class_pairs
+from widemargin.data.twins import first_copies
+from widemargin.models.pairs import PairwiseSupport
 from widemargin.models.predictor import Predictor
 from widemargin.models.probability import Calibration
 from widemargin.runtime.arrays import Floats, Indices
@@ -15,14 +15,15 @@ from widemargin.runtime.progress import Progress
 from widemargin.solvers.certificate import Certificate
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.settings import Settings
-from widemargin.training.calibration import fit_sigmoid
+from widemargin.training.calibration import calibrate_scores
 from widemargin.training.classification import Labelling, fit_pairs
 from widemargin.training.examples import Examples
-from widemargin.training.folds import make_folds
+from widemargin.training.folds import count_apart, make_folds
 from widemargin.training.hard_margin import fit_hard_margin
 from widemargin.training.linear import LinearFit, Objective, fit_planes
-from widemargin.training.soft_margin import CFitter, fit_epsilon_svr, fit_one_machine
+from widemargin.training.soft_margin import CFitter, EpsilonFitter, fit_one_machine
 from widemargin.training.space import KernelChoice, Space
+from widemargin.training.time_limit import fit_in_time
 
 LINEAR_TOL, LINEAR_STEPS = 1e-4, 1000
 
@@ -42,8 +43,9 @@ class Recipe:
         return replace(self, C=C, kernel=kernel)
 
     def objective(self, class_factors: Floats | None) -> Objective:
-        """The squared hinge for classes, and the plain ε-insensitive loss for values."""
-        return Objective(self.C, class_factors is not None, None, class_factors, self.epsilon)
+        """`LinearSVC`'s squared hinge if `is_primal` and there are classes, else the plain loss."""
+        is_squared = self.is_primal and class_factors is not None
+        return Objective(self.C, is_squared, None, class_factors, self.epsilon)
 
 
 def primal_settings(settings: Settings) -> Settings:
@@ -69,28 +71,33 @@ def fit_primal(
     return fit_planes(Design.of(examples.rows, True, None), losses, settings, progress, previous)
 
 
-def calibrate(scores: Floats, codes: Indices, n_classes: int) -> Calibration:
-    """From the pairs' scores on rows that the model did not see."""
-    sigmoids = []
-    for column, pair in zip(scores.T, class_pairs(n_classes), strict=True):
-        rows = np.isin(codes, pair).nonzero()[0]
-        sigmoids.append(fit_sigmoid(column[rows], codes[rows] == pair[0], np.ones(len(rows))))
-    slopes, offsets = np.array(sigmoids).T
-    return Calibration(slopes, offsets, n_classes)
-
-
 def _train_primal(
     examples: Examples, recipe: Recipe, settings: Settings, progress: Progress
 ) -> Predictor:
-    fit, calibration = fit_primal(examples, recipe, settings, progress), None
-    if examples.classes is not None and recipe.calibration_seed is not None:
-        folds, scores = make_folds(examples.targets, recipe.calibration_seed), []
-        for fold in folds:
-            part = fit_primal(examples.take(fold.train), recipe, settings, progress, fit)
-            scores.append(part.model.scores(examples.rows.take(fold.test)))
-        codes = examples.targets[np.concatenate([fold.test for fold in folds])]
-        calibration = calibrate(np.concatenate(scores), codes, len(examples.classes))
-    return _predictor(examples, fit.certificate, calibration, linear_model=fit.model)
+    def fit(sample: Indices | None, settings: Settings) -> Predictor:
+        part = examples if sample is None else examples.take(sample)
+        planes = fit_primal(part, recipe, settings, progress)
+        calibration = _calibrate_planes(part, recipe, settings, progress, planes)
+        return _predictor(examples, planes.certificate, calibration, linear_model=planes.model)
+
+    if recipe.calibration_seed is None:
+        return fit(None, settings)
+    found, size = fit_in_time(fit, examples.targets, settings)  # the folds need their time too
+    return replace(found, certificate=Certificate.of_sample(size)) if size else found
+
+
+def _calibrate_planes(
+    examples: Examples, recipe: Recipe, settings: Settings, progress: Progress, whole: LinearFit
+) -> Calibration | None:
+    if examples.classes is None or recipe.calibration_seed is None:
+        return None
+    codes, copies = examples.targets, first_copies(examples.rows)
+    scores = np.empty((len(codes), len(whole.model.norms)))
+    for kept, held_out in make_folds(codes, copies, recipe.calibration_seed):
+        part = fit_primal(examples.take(kept), recipe, settings, progress, whole)
+        scores[held_out] = part.model.scores(examples.rows.take(held_out))
+    counts = count_apart(codes, copies, len(examples.classes))
+    return calibrate_scores(scores, codes, counts, examples.factors(examples.weights))
 
 
 def _train_dual(
@@ -99,13 +106,14 @@ def _train_dual(
     space = Space(examples.rows, recipe.kernel, examples.weights, settings.cache_bytes, warns=False)
     calibration = None
     if examples.classes is None:
-        fitter = partial(fit_epsilon_svr, C=recipe.C, epsilon=recipe.epsilon)
+        fitter = EpsilonFitter(recipe.C, recipe.epsilon)
         machines = [fit_one_machine(space, examples.targets, fitter, settings, progress)]
         support = PairwiseSupport.single(machines[0].rows, machines[0].coefficients)
     else:
+        costs, factors = examples.costs(examples.weights), examples.factors(examples.weights)
         machines, calibration = fit_pairs(
             space,
-            Labelling(examples.classes, examples.targets, examples.costs(examples.weights)),
+            Labelling(examples.classes, examples.targets, costs, factors),
             fit_hard_margin if math.isinf(recipe.C) else CFitter(recipe.C),
             settings,
             progress,

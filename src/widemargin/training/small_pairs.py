@@ -13,7 +13,6 @@ from widemargin.kernels.gram import Gram
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
-from widemargin.training.folds import FOLDS, deal
 from widemargin.training.machine import Guess, Machine
 from widemargin.training.pair_batch import N_FACTS, Batch, Classes, Results, solve_batch
 from widemargin.training.soft_margin import CFitter, NuFitter
@@ -32,9 +31,12 @@ def fit_small_pairs(
     weights: Floats,
     fitter: CFitter | NuFitter,
     settings: Settings,
-    seed: int | None,
+    hands: Indices | None,
 ) -> dict[tuple[int, int], Fitted]:
-    """The machines of those pairs that can be fitted this way. `members` are each class's rows."""
+    """The machines of those pairs that can be fitted this way.
+
+    `members` are each class's rows, and `hands` each row's fold if the pairs are to be calibrated.
+    """
     if len(members) * (len(members) - 1) // 2 < LEAST_PAIRS:
         return {}
     sizes = np.array([len(rows) * (len(rows) < MOST_ROWS) for rows in members])
@@ -52,11 +54,12 @@ def fit_small_pairs(
         own = panel.take(slice(start, stop))
         within[start:stop, : stop - start] = own.matrix(own)
     classes = Classes(starts, order, costs, space.weights[order], within)
-    hands = None if seed is None else deal(np.arange(len(sizes)).repeat(sizes), FOLDS, seed)
+    hands = None if hands is None else hands[order]
 
     def fit(bands: tuple[slice, slice]) -> dict[tuple[int, int], Fitted]:
         pairs = np.add(np.argwhere(is_small[bands]), [band.start for band in bands], order="C")
-        if not len(pairs) or settings.deadline.passed:
+        settings.deadline.raise_if_abandoned()
+        if not len(pairs):
             return {}
         one, other = (slice(starts[band.start], starts[band.stop]) for band in bands)
         between = panel.take(one).matrix(panel.take(other))

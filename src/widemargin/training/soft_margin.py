@@ -1,25 +1,28 @@
 """The five kinds of kernel SVM: each builds its dual problem and reads off its intercept."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin.runtime.arrays import Floats
+from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.progress import Progress
-from widemargin.solvers.certificate import Status
+from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.dual import problem as duals
 from widemargin.solvers.dual.solution import DualSolution
 from widemargin.solvers.dual.solve import solve_dual
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.settings import Settings
 from widemargin.training.linear_kernel import LINEAR_FROM, solve_as_linear
-from widemargin.training.machine import Guess, Machine, constant_machine
+from widemargin.training.machine import Guess, Machine, SparseVector, constant_machine
 from widemargin.training.parallel import solve_each
 from widemargin.training.space import Space
 from widemargin.training.task import Fitter, Task
+from widemargin.training.time_limit import fit_in_time
 
 CONVERGED = (Status.OPTIMAL, Status.STALLED)
+MEASURE_WORK, MEASURE_SETUP = 10**9, 10**7  # multiplications, in all and for each machine
 
 
 def fit_one_machine(
@@ -31,12 +34,40 @@ def fit_one_machine(
     guess: Guess | None = None,
 ) -> Machine:
     """A regressor or one-class model, on all the rows that have weight."""
-    index = space.weights.nonzero()[0]
+    kept = space.weights.nonzero()[0]
 
-    def fit(_: int, settings: Settings) -> Machine:
-        return fitter(Task(space, index, targets[index], space.weights[index], settings, guess))
+    def task(sample: Indices | None, settings: Settings) -> Task:
+        index, start = (kept, guess) if sample is None else (kept[sample], None)
+        return Task(space, index, targets[index], space.weights[index], settings, start)
 
-    return solve_each(fit, [len(index)], settings, progress, 1)[0]
+    def fit(sample: Indices | None, settings: Settings) -> Machine:
+        return solve_each(lambda _, own: fitter(task(sample, own)), [1], settings, progress, 1)[0]
+
+    if not space.is_linear:
+        space.gram  # noqa: B018  (built here, so that it does not count as the first sample's time)
+    machine, size = fit_in_time(fit, np.zeros(len(kept), np.intp), settings)
+    return certify_sampled([machine], [task(None, settings)], fitter, size)[0] if size else machine
+
+
+def certify_sampled(
+    machines: Sequence[Machine], tasks: Iterable[Task], fitter: Fitter, size: int
+) -> list[Machine]:
+    """Give a sample's machines certificates for their tasks on all the rows, as far as is quick.
+
+    With a C, a sample's solution is a feasible point of the whole problem.
+    """
+    certificates, work = [Certificate.of_sample(size)] * len(machines), 0
+    for place, task in enumerate(tasks):
+        machine, count = machines[place], len(task.index)
+        work += MEASURE_SETUP + count * len(machine.rows) * (task.space.gram.row_entries + 10)
+        if work > MEASURE_WORK or not count or not isinstance(fitter, CFitter | EpsilonFitter):
+            break
+        coefficients, problem = np.zeros(count), fitter.problem(task)
+        coefficients[task.index.searchsorted(machine.rows)] = machine.coefficients
+        beta = np.resize(coefficients, len(problem.variables.linear))
+        found = solve_dual(problem, task.space.gram, Settings(max_iterations=0), beta).certificate
+        certificates[place] = replace(found, status=Status.TIME_LIMIT, sample_size=size)
+    return [replace(m, certificate=c) for m, c in zip(machines, certificates, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -45,15 +76,33 @@ class CFitter:
 
     C: float
 
+    def problem(self, task: Task) -> duals.DualProblem:
+        return duals.c_classification(task.index, task.targets, self.C * task.weights)
+
     def __call__(self, task: Task) -> Machine:
+        loss = Loss.of(task.targets, self.C * task.weights, is_squared=False)
+        return _fit(task, self.problem(task), loss)[0]
+
+
+@dataclass(frozen=True)
+class EpsilonFitter:
+    """Regression within a tube."""
+
+    C: float
+    epsilon: float
+
+    def problem(self, task: Task) -> duals.DualProblem:
         costs = self.C * task.weights
-        problem = duals.c_classification(task.index, task.targets, costs)
-        return _fit(task, problem, Loss.of(task.targets, costs, is_squared=False))[0]
+        return duals.epsilon_regression(task.index, task.targets, costs, self.epsilon)
+
+    def __call__(self, task: Task) -> Machine:
+        loss = Loss.of(task.targets, self.C * task.weights, is_squared=False, epsilon=self.epsilon)
+        return _fit(task, self.problem(task), loss)[0]
 
 
 @dataclass(frozen=True)
 class NuFitter:
-    """The same, with ν in place of C."""
+    """`CFitter` with ν in place of C."""
 
     nu: float
 
@@ -97,12 +146,6 @@ def largest_nu(one_weight: float, other_weight: float) -> float:
     return float(2 * min(one_weight, other_weight) / (one_weight + other_weight))
 
 
-def fit_epsilon_svr(task: Task, C: float, epsilon: float) -> Machine:
-    costs = C * task.weights
-    problem = duals.epsilon_regression(task.index, task.targets, costs, epsilon)
-    return _fit(task, problem, Loss.of(task.targets, costs, is_squared=False, epsilon=epsilon))[0]
-
-
 def fit_nu_svr(task: Task, C: float, nu: float) -> Machine:
     return _fit(task, duals.nu_regression(task.index, task.targets, C * task.weights, nu))[0]
 
@@ -139,6 +182,6 @@ def _fit(
         certificate=solution.certificate,
         iterations=solution.iterations,
         guess=Guess.of(solution.beta),
-        w=solution.w,
+        w=None if solution.w is None else SparseVector.of(solution.w),
     )
     return machine, solution

@@ -1,26 +1,29 @@
 """The training rows together with their kernel."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from widemargin.data.convert import as_rows
 from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
+from widemargin.data.twins import first_copies
 from widemargin.geometry.diagnosis import swamping_columns
 from widemargin.kernels.computed import ComputedGram
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import LINEAR, NAMES, Kernel
 from widemargin.kernels.gram import Crew, Gram
 from widemargin.kernels.lookup import LookupGram, pick
-from widemargin.models.kernel_model import KernelModel
+from widemargin.models.kernel_model import KernelModel, stored_planes
 from widemargin.models.pairs import PairwiseSupport
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.errors import ScaleWarning, warn
+from widemargin.runtime.forks import cached_property
 from widemargin.solvers.dual.state import OVERFLOW
-from widemargin.training.machine import Machine
+from widemargin.training.machine import Machine, SparseVector
 
 
 class KernelChoice(NamedTuple):
@@ -33,7 +36,10 @@ class KernelChoice(NamedTuple):
 
 
 class Space:
-    """`X` is `Rows`, a square matrix of them if precomputed, or anything for a callable kernel."""
+    """`X` is `Rows`, a square matrix of them if precomputed, or anything for a callable kernel.
+
+    With the linear kernel it is what was `given`, less any great number of empty columns.
+    """
 
     def __init__(
         self,
@@ -45,15 +51,33 @@ class Space:
         has_intercept: bool = True,
         warns: bool = True,
     ) -> None:
-        self.X, self.choice, self.weights = X, choice, weights
+        self.given, self.X, self.choice, self.weights = X, X, choice, weights
         self._cache_bytes, self._has_intercept, self._warns = cache_bytes, has_intercept, warns
         self._moments: tuple[Floats, Floats] | None = None
         self.is_linear, self.is_built_in = choice.kernel == "linear", choice.kernel in NAMES
+        self._columns: Indices | None = None  # those of `given` that `X` has, if not all
+        if self.is_linear and X.is_sparse and X.n_columns > X.n_entries:
+            self.X, self._columns = X.without_empty_columns()
+
+    @cached_property
+    def copies(self) -> Indices:
+        """For each row, the first that is equal to it, as far as that can be known."""
+        is_opaque = callable(self.choice.kernel)
+        return np.arange(len(self.weights)) if is_opaque else first_copies(self.X)
+
+    @cached_property
+    def _offsets(self) -> Floats | None:
+        """What the linear kernel takes off sparse rows, which its embedding may not centre."""
+        if not (self.is_linear and self._has_intercept and self.X.is_sparse):
+            return None
+        offsets = self.X.shiftable(self.inspect_columns()[0])
+        return offsets if offsets.any() else None
 
     @cached_property
     def gram(self) -> Gram:
         if self.is_built_in:
-            return ComputedGram(self._embed(), self.X)
+            rows = self.X if self._offsets is None else self.X.shifted(self._offsets)
+            return ComputedGram(self._embed(rows), rows)
         count, function = len(self.weights), self.choice.kernel
         if not callable(function):
             matrix = self.X.matrix
@@ -82,35 +106,46 @@ class Space:
         norms = np.array([machine.norm for machine in machines])
         if not self.is_built_in:
             return KernelModel(support, intercepts, norms)
-        vectors = Rows(self.X.take(support.rows).matrix)
+        vectors = Rows(self.given.take(support.rows).matrix)
         if not self.is_linear:
             assert isinstance(self.gram, ComputedGram)
             return KernelModel(support, intercepts, norms, vectors, self.gram.embedding)
-        planes, intercepts = map(np.array, zip(*map(self._plane, machines), strict=True))
-        return KernelModel(support, intercepts, norms, vectors, planes=planes)
+        planes, own = zip(*map(self._plane, machines), strict=True)
+        return KernelModel(support, np.array(own), norms, vectors, planes=self._stacked(planes))
 
     def scores(self, machine: Machine, index: Indices, crew: Crew) -> Floats:
         """A machine's scores on some of the training rows."""
         if machine.w is not None:
-            return self.X.take(index).times(machine.w) + machine.intercept  # type: ignore[no-any-return]
+            return self.X.take(index).times(machine.w.expanded()) + machine.intercept  # type: ignore[no-any-return]
         sums = self.gram.product(machine.rows, machine.coefficients, index, np.float64, crew)
         return sums + machine.intercept
 
-    def _plane(self, machine: Machine) -> tuple[Floats, float]:
+    def _plane(self, machine: Machine) -> tuple[SparseVector, float]:
         """w and b in the data's own units, from a machine fitted to centred rows."""
         if machine.w is not None:
             return machine.w, machine.intercept
         if not len(machine.rows):
-            return np.zeros(self.X.n_columns), machine.intercept
+            return SparseVector.of(np.zeros(self.X.n_columns)), machine.intercept
         assert isinstance(self.gram, ComputedGram)
         embedding = self.gram.embedding
-        centred, _ = embedding.embed(self.X, machine.rows, np.float64)
+        centred, _ = embedding.embed(self.gram.rows, machine.rows, np.float64)
         w = centred.weighted_sum(machine.coefficients)
-        shift = 0.0 if embedding.centre is None else float(w @ embedding.centre)
-        return w, machine.intercept - shift
+        shift = sum(w @ part for part in (embedding.centre, self._offsets) if part is not None)
+        return SparseVector.of(w), machine.intercept - float(shift)
 
-    def _embed(self) -> Embedding:
-        rows, (name, gamma, degree, coef0) = self.X, self.choice
+    def _stacked(self, planes: Sequence[SparseVector]) -> Any:
+        if not self.X.is_sparse:
+            return np.array([plane.expanded() for plane in planes])
+        places = np.concatenate([plane.places for plane in planes])
+        arrays = (
+            np.concatenate([plane.values for plane in planes]),
+            places if self._columns is None else self._columns[places],
+            np.cumsum([0, *(len(plane.places) for plane in planes)]),
+        )
+        return stored_planes(sparse.csr_array(arrays, (len(planes), self.given.n_columns)))
+
+    def _embed(self, rows: Rows) -> Embedding:
+        name, gamma, degree, coef0 = self.choice
         means, deviations = self.inspect_columns()
         if gamma == "auto":
             gamma = 1 / rows.n_columns

@@ -30,6 +30,7 @@ class Tried:
 class Search:
     tried: list[Tried]  # by C, then by gamma
     edges: list[str]  # the parameters whose best value may lie beyond those tried
+    sample_size: int | None = None  # the rows searched, if time was too short for all
 
     @property
     def best(self) -> Tried:
@@ -43,6 +44,10 @@ class Search:
             "so a better one may lie beyond."
             for name in self.edges
         ]
+        if self.sample_size is not None:
+            rows = f"used a sample of {self.sample_size:,} rows"
+            outcome = rows if self.sample_size else "took the middle setting untried"
+            cautions.append(f"The search stopped short at max_time, and {outcome}.")
         if short := sum(not tried.is_optimal for tried in self.tried):
             cautions.append(
                 f"The solves of {short} settings stopped short, so their scores are rough."

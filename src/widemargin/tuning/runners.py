@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.blas import single_threaded_blas
-from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.deadline import Cutoff
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.settings import Settings
 from widemargin.training.parallel import solve_each
@@ -82,6 +82,6 @@ def _on_cluster(
 
 
 def _run_by(study: Study, trial: Trial, settings: Settings, end: float) -> Marks:
-    deadline = Deadline(None if math.isinf(end) else max(end - time.time(), 1e-9))
+    deadline = Cutoff(None if math.isinf(end) else max(end - time.time(), 1e-9))
     with single_threaded_blas():
         return study.run(trial, replace(settings, deadline=deadline))

@@ -14,9 +14,11 @@ import numpy as np
 
 from widemargin.data.moments import column_moments
 from widemargin.runtime.arrays import Indices
+from widemargin.runtime.deadline import OutOfTime
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.settings import Settings
-from widemargin.training.folds import Fold
+from widemargin.training.folds import Fold, sample_turns
+from widemargin.training.time_limit import fit_in_time
 from widemargin.tuning.result import Search, Tried
 from widemargin.tuning.runners import run_trials
 from widemargin.tuning.trials import Study, Trial
@@ -26,6 +28,7 @@ C_STEPS, LINEAR_C_STEPS, GAMMA_STEPS = range(-1, 4), range(-2, 5), range(-2, 3)
 FURTHEST_STEP = 8
 WORTH_WIDENING = 0.1  # the edge's lead over the next step in, in standard errors
 FIRST_ROWS, LINEAR_FIRST_ROWS = 2000, 30_000  # in the first sample, at least
+TIME_SHARE, HURRIED_ROWS = 0.6, 250  # under a time limit: the rest is for the fit; the first sample
 LEAST_EACH = 25  # rows of a class in any sample, if it has them
 GROWTH = 3  # of the rows from one sample to the next
 FINALISTS = 2  # settings that reach all the rows; each earlier sample has twice as many
@@ -44,10 +47,44 @@ def search(
     Cs: Sequence[float] | None = None,
     gammas: Sequence[float] | None = None,
 ) -> Search:
-    axes, count = _axes(study, Cs, gammas), len(study.examples.targets)
+    """It takes a share of the time left. If that is too short, it searches a sample of the rows."""
+    examples, deadline = study.examples, settings.deadline.share(TIME_SHARE)
+
+    def attempt(sample: Indices | None, settings: Settings) -> Search:
+        part, own = (study, folds) if sample is None else _sampled(study, folds, sample)
+        limited = replace(settings, deadline=deadline.cutoff())
+        return _search(part, own, limited, progress, _axes(part, Cs, gammas))
+
+    try:
+        limited = replace(settings, deadline=deadline)
+        found, size = fit_in_time(attempt, examples.strata, limited, HURRIED_ROWS)
+    except OutOfTime:
+        C, gamma = (axis.values[len(axis.values) // 2] for axis in _axes(study, Cs, gammas))
+        return Search([Tried(C, gamma, np.full(len(folds), np.nan), 0, True)], [], 0)
+    return replace(found, sample_size=size)
+
+
+def _sampled(study: Study, folds: Sequence[Fold], sample: Indices) -> tuple[Study, Sequence[Fold]]:
+    places = np.full(len(study.examples.targets), -1)
+    places[sample] = np.arange(len(sample))
+    cut = [Fold(*(own[own >= 0] for own in map(places.take, fold))) for fold in folds]
+    usable = [fold for fold in cut if len(fold.train) and len(fold.test)]
+    return (
+        (replace(study, examples=study.examples.take(sample)), usable) if usable else (study, folds)
+    )
+
+
+def _search(
+    study: Study,
+    folds: Sequence[Fold],
+    settings: Settings,
+    progress: Progress,
+    axes: "Sequence[_Axis]",
+) -> Search:
+    count = len(study.examples.targets)
     first_rows = LINEAR_FIRST_ROWS if study.recipe.is_primal else FIRST_ROWS
     sizes = _sample_sizes(count, first_rows) if any(axis.unit for axis in axes) else [count]
-    turns, results = _turns(study), dict[Setting, Tried]()
+    turns, results = sample_turns(study.examples.strata, LEAST_EACH), dict[Setting, Tried]()
 
     def attempt(wanted: Iterable[Setting], size: int) -> list[Tried]:
         """Score those settings that are new at this size. Return all of that size, best first."""
@@ -73,11 +110,9 @@ def search(
         # More rows move the optimum, so the search goes on climbing, short of the dearest stage.
         while stage == 0 or size < count:
             beyond, edges = _next_steps(axes, ranked)
-            if not beyond or settings.deadline.passed:
+            if not beyond:
                 break
             ranked = attempt(beyond, size)
-        if settings.deadline.passed:
-            break
         keep = FINALISTS << max(0, len(sizes) - stage - 2)
         wanted = [Setting(tried.C, tried.gamma) for tried in ranked[:keep]]
     found = Search([results[key] for key in sorted(results)], [])
@@ -150,15 +185,3 @@ def _sample_sizes(count: int, first_rows: int) -> list[int]:
     while sizes[0] >= 2 * first_rows:
         sizes.insert(0, max(first_rows, sizes[0] // GROWTH))
     return sizes
-
-
-def _turns(study: Study) -> Indices:
-    """The sample size from which each row takes part. Each class has its share, and a few rows."""
-    examples, rng = study.examples, np.random.default_rng(0)
-    turns = rng.permutation(len(examples.targets))
-    if examples.classes is not None:
-        order = np.lexsort((turns, examples.targets))
-        counts = np.bincount(examples.targets)
-        places = np.arange(len(turns)) - (counts.cumsum() - counts).repeat(counts)
-        turns[order] = places * len(turns) // counts.repeat(counts) * (places >= LEAST_EACH)
-    return turns

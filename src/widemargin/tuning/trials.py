@@ -33,6 +33,7 @@ class Trial(NamedTuple):
 class Outcome(NamedTuple):
     """What one setting makes of one fold's held-out rows."""
 
+    examples: Examples
     C: float
     gamma: float | None
     fold: Fold
@@ -61,7 +62,9 @@ class Study:
         for place, results in enumerate(solve(self, trial, settings)):
             for step, (predictions, decisions, is_optimal) in enumerate(results):
                 C, fold = float(trial.Cs[step]), trial.folds[place]
-                score = self.scorer(Outcome(C, trial.gamma, fold, predictions, decisions))
+                settings.deadline.raise_if_abandoned()
+                outcome = Outcome(self.examples, C, trial.gamma, fold, predictions, decisions)
+                score = self.scorer(outcome)
                 marks.scores[step, place], marks.is_optimal[step, place] = score, is_optimal
         return marks
 
@@ -135,7 +138,8 @@ def _held_out(
     is_optimal = np.all([path.is_optimal for _, path in paths], axis=0)
     involved, largest = np.append(support.rows, test), np.abs(support.coefficients).max(initial=0)
     is_plain = gram.suits_single_precision(involved)
-    precision = path_precision(gram, involved, largest) if is_plain else np.float64
+    tolerance = paths[0][1].tolerance
+    precision = path_precision(gram, involved, largest, tolerance) if is_plain else np.float64
     sources = [
         (gram.panel(support.rows[part], precision), support.coefficients[..., part])
         for part in support.groups

@@ -25,7 +25,7 @@ from widemargin.solvers.settings import Settings
 PATIENCE = 60  # SMO iterations for each variable, after which the general solver takes over
 # With the kernel at hand large blocks are cheap, and each is solved nearly to the end.
 MAX_KEPT, N_NEW, BLOCK_REDUCTION = 1000, 600, 1e-4
-SINGLE_LIMIT = 2048  # on C times the kernel's values; beyond it their rounding shows in the scores
+SINGLE_SHARE = 1 / 8  # of the tolerance, that float32 may round off one coefficient's term
 SINGLE_FROM = 320  # rows; fewer cannot repay compiling everything a second time
 BLOCK_VALUES = 1 << 20
 
@@ -36,6 +36,7 @@ class Path(NamedTuple):
     coefficients: Floats
     intercepts: Floats
     is_optimal: Array
+    tolerance: float  # in the units of the scores
 
 
 def solve_paths(
@@ -44,14 +45,14 @@ def solve_paths(
     """The problems are stated for C = 1, and differ only in their bounds."""
     rows, size = problems[0].rows, len(problems[0].variables.linear)
     largest = Cs[-1] * max(float((p.variables.upper - p.variables.lower).max()) for p in problems)
-    K = _stored(gram, rows, path_precision(gram, rows, largest), settings)
+    tolerance = settings.tol * problems[0].unit
+    K = _stored(gram, rows, path_precision(gram, rows, largest, tolerance), settings)
     for problem in problems:
         betas, levels = np.zeros((len(Cs), size)), np.zeros(len(Cs))
         is_optimal, place = np.ones(len(Cs), bool), 0
         while place < len(Cs):
             settings.deadline.raise_if_abandoned()
             if K is not None and not settings.deadline.passed:
-                tolerance = settings.tol * problem.unit
                 place = _follow(K, problem.variables, Cs, place, tolerance, betas, levels)
             else:
                 _seed(problem.variables, Cs, place, betas)
@@ -59,16 +60,15 @@ def solve_paths(
                 found = _solve_at(problem, Cs[place], gram, settings, betas[place])
                 levels[place], is_optimal[place] = found
                 place += 1
-        yield Path(
-            problem.coefficients(betas.T).T, -np.nan_to_num(levels, posinf=0, neginf=0), is_optimal
-        )
+        intercepts = -np.nan_to_num(levels, posinf=0, neginf=0)
+        yield Path(problem.coefficients(betas.T).T, intercepts, is_optimal, tolerance)
 
 
-def path_precision(gram: Gram, rows: Indices, largest_coefficient: float) -> Precision:
-    """That which kernel values need, for scores that are only to be compared."""
-    is_modest = largest_coefficient * gram.magnitude(rows) <= SINGLE_LIMIT
+def path_precision(gram: Gram, rows: Indices, largest: float, tolerance: float) -> Precision:
+    """That which kernel values need, with coefficients up to `largest`, for scores so exact."""
+    is_modest = 2.0**-24 * largest * gram.magnitude(rows) <= SINGLE_SHARE * tolerance
     is_worthwhile = len(rows) >= SINGLE_FROM and gram.magnitude(rows) > 1e-12
-    return np.float32 if is_modest and is_worthwhile else np.float64
+    return np.float32 if is_modest and is_worthwhile and not gram.is_flat(rows) else np.float64
 
 
 def _stored(gram: Gram, rows: Indices, precision: Precision, settings: Settings) -> Array | None:
@@ -79,6 +79,7 @@ def _stored(gram: Gram, rows: Indices, precision: Precision, settings: Settings)
     K, height = np.empty((len(rows),) * 2, precision), 1 + BLOCK_VALUES // len(rows)
     for start in range(0, len(rows), height):
         part = slice(start, start + height)
+        settings.deadline.raise_if_abandoned()
         K[part] = panel.take(part).matrix(panel, settings.workers)
     return K
 

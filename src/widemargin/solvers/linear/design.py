@@ -1,7 +1,6 @@
 """The rows with one more column, whose weight makes the intercept."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, add_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.forks import cached_property
 from widemargin.runtime.jit import jit_vectorised
 from widemargin.runtime.threads import Workers
 from widemargin.solvers.linear.row_space import RowSpace
