@@ -211,6 +211,7 @@ def test_classes_too_small_to_hold_out_keep_their_votes():
     assert log_loss(truth, model.predict_proba(unseen)) < 2  # scikit-learn's is 2.8
 
 
+@pytest.mark.parametrize("method", ["predict", "decision_function", "predict_proba"])
 def test_many_rows_are_answered_a_block_at_a_time(method, monkeypatch):
     X, y = np.random.default_rng(0).normal(size=(300, 3)), np.arange(300) % 6
     answer = getattr(SVC(probability=True).fit(X, y), method)

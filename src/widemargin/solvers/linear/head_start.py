@@ -1,4 +1,4 @@
-"""Smaller problems whose solution is, or is near, that of a very tall or a very wide one.
+"""Easier problems whose solution is, or is near, that of a very tall, wide or stiff one.
 
 What they give is only a start: the solver proves its gap on the data itself.
 """
@@ -23,6 +23,7 @@ ROUGH_TOL = 0.03
 REACH = 0.5  # in score, beyond the margin: the rows that the next plane may bring inside it
 NEAR_SHARE, NEAR_ROUNDS = 0.3, 3
 LEAST_ITERATIONS = 100  # a lower limit on them is all kept for the data itself
+HUGE_COST, COST_RATIO = 100, 10  # times a typical entry; from one cap to the next
 GRAM_RATE = 5e9  # multiplications for each second of a time limit; a tenth of what a core does
 
 
@@ -60,6 +61,22 @@ def from_fewer_rows(solve: Solver, design: Design, loss: Loss, settings: Setting
         found = solve(design.take(near), loss.take(near), quiet, part)
         start.multipliers[near] = found.multipliers
         start = Start(found.theta, start.multipliers, found.iterations, may_be_optimal=True)
+    return start
+
+
+def from_lower_costs(solve: Solver, design: Design, loss: Loss, settings: Settings) -> Start | None:
+    """Follow the solution as a cap on the costs rises.
+
+    With huge costs the loss is all but a wall, and each step from afar stops at the first row.
+    """
+    entry_size = np.sqrt(design.squared_norms.sum() / max(1, design.rows.n_entries))
+    highest = loss.costs.max()
+    if not (HUGE_COST < highest * entry_size < np.inf and (limits := _limits(settings))):
+        return None
+    start, cap, quiet = None, 1 / entry_size, replace(limits, report=None)
+    while cap < highest:
+        found = solve(design, loss._replace(costs=np.minimum(loss.costs, cap)), quiet, start)
+        start, cap = Start(found.theta, found.multipliers, found.iterations), cap * COST_RATIO
     return start
 
 

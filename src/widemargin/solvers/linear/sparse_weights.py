@@ -16,7 +16,7 @@ from widemargin.runtime.jit import jit_vectorised
 from widemargin.solvers.face import Face, descend
 from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.design import Design
-from widemargin.solvers.linear.head_start import from_fewer_rows
+from widemargin.solvers.linear.head_start import from_fewer_rows, from_lower_costs
 from widemargin.solvers.linear.loss import Loss, respond, totals
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, balanced
 from widemargin.solvers.settings import Settings
@@ -29,7 +29,11 @@ HALVINGS = 40
 
 def solve_l1(design: Design, loss: Loss, settings: Settings, start: Start | None) -> LinearSolution:
     monitor, workers, penalties = Monitor(settings), settings.workers, design.penalties
-    start = start or from_fewer_rows(solve_l1, design, loss, settings)
+    start = (
+        start
+        or from_fewer_rows(solve_l1, design, loss, settings)
+        or from_lower_costs(solve_l1, design, loss, settings)
+    )
     theta = np.zeros(design.width) if start is None else start.theta.copy()
     monitor.iterations = start.iterations if start else 0
     scores, (multipliers, curvatures) = (
