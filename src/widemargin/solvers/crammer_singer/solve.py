@@ -10,6 +10,12 @@ from widemargin.solvers.crammer_singer.sweeps import ShareSweeper
 from widemargin.solvers.linear.coordinates import coordinate_descent
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.head_start import from_row_space
+from widemargin.solvers.linear.interior_point import (
+    NEWTON_ITERATIONS,
+    Pieces,
+    interior_point,
+    may_help,
+)
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start
 from widemargin.solvers.linear.solve import LEAST_SWEEPS, MOST_SWEEPS, WARM_PULL, newton_cost
 from widemargin.solvers.settings import Settings
@@ -48,5 +54,19 @@ def solve_crammer_singer(
         # Where C hardly binds, rows give tiny shares away, and smoothing must be as much wider.
         given = 1 - shares[np.arange(len(codes)), codes]
         typical = max(float(given.sum()) / max(1, int(np.count_nonzero(given))), LEAST_SHARE)
+        if has_resort := may_help(design, costs, n_classes):
+            monitor.hands_over_at = monitor.iterations + NEWTON_ITERATIONS
         newton(design, rows._replace(pull=WARM_PULL / typical), monitor, theta)
+        if has_resort and not monitor.is_optimal:
+            _by_interior_point(design, rows, monitor)
     return monitor.solution()
+
+
+def _by_interior_point(design: Design, rows: Smoothed, monitor: Monitor) -> None:
+    classes = np.eye(rows.anchors.shape[1])
+    pieces = Pieces(1 - classes[rows.codes], classes - classes[rows.codes, None])
+
+    def record(theta: Floats, shares: Floats) -> None:
+        check(design, rows._replace(anchors=shares), monitor, theta)
+
+    interior_point(design, pieces, rows.costs, monitor, record)

@@ -46,7 +46,7 @@ class Curvature:
     def solve_roughly(self, vector: Floats) -> Floats:
         """Exact if direct, and otherwise by the diagonal."""
         if self.is_direct:
-            return np.asarray(lapack.dpotrs(self._factor, vector, lower=True)[0])
+            return solve_factored(self._factor, vector)
         return vector / self._factor
 
     def solve(self, vector: Floats, deadline: Deadline) -> Floats:
@@ -107,17 +107,22 @@ class Curvature:
         diagonal = self._kappa * np.abs(self._sum.diagonal() if self.is_direct else self._sum)
         diagonal += self.design.penalties
         diagonal[-1] += self._intercept_floor
-        if not self.is_direct:
-            self._factor = diagonal
-            return
-        for ridge in (1e-15, 1e-12, 1e-9, 1e-6, 1e-3, 1e3):  # rounding can outweigh the penalties
-            matrix = self._kappa * self._sum
-            np.fill_diagonal(matrix, diagonal * (1 + ridge))
-            self._factor, failed = lapack.dpotrf(
-                matrix.T, lower=True, clean=False, overwrite_a=True
-            )
-            if not failed:
-                return
+        self._factor = factorise(self._sum, self._kappa, diagonal) if self.is_direct else diagonal
+
+
+def factorise(upper: Floats, scale: float, diagonal: Floats) -> Floats:
+    """Cholesky's factor of a scaled matrix, given by its upper triangle, with this diagonal."""
+    for ridge in (1e-15, 1e-12, 1e-9, 1e-6, 1e-3, 1e3):  # rounding can outweigh the penalties
+        matrix = scale * upper
+        np.fill_diagonal(matrix, diagonal * (1 + ridge))
+        factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+        if not failed:
+            break
+    return np.asarray(factor)
+
+
+def solve_factored(factor: Floats, vector: Floats) -> Floats:
+    return np.asarray(lapack.dpotrs(factor, vector, lower=True)[0])
 
 
 def conjugate_gradients(

@@ -48,6 +48,7 @@ class Monitor:
     def __init__(self, settings: Settings, accept: Callable[[Floats], bool] | None = None) -> None:
         self.settings, self._accept = settings, accept
         self.primal, self.dual, self.iterations = math.inf, -math.inf, 0
+        self.hands_over_at = math.inf  # iterations, if another method is waiting
         self._theta = self._multipliers = np.empty(0)
         self._idle, self._gap_then, self._is_accepted = 0, math.inf, accept is None
 
@@ -65,7 +66,8 @@ class Monitor:
 
     @property
     def is_finished(self) -> bool:
-        return self.is_optimal or self.is_spent or self._idle > PATIENCE
+        is_stuck = self._idle > PATIENCE or self.iterations >= self.hands_over_at
+        return self.is_optimal or self.is_spent or is_stuck
 
     def renew_patience(self) -> None:
         """For a method that takes over from another."""

@@ -35,7 +35,7 @@ def newton(terms: Terms, penalties: Floats, monitor: Monitor, theta: Floats, pul
         gap = shortfall + float(gradient @ gradient) / 2
         monitor.report(gap, objective)
         is_close, is_stuck = gap <= tol * objective, promised <= ROUNDING * objective
-        if is_close or is_stuck or monitor.is_spent or pull == least_pull > 0:
+        if is_close or is_stuck or monitor.is_finished or pull == least_pull > 0:
             terms.check(monitor)
             if monitor.is_finished:
                 return

@@ -10,6 +10,12 @@ from widemargin.solvers.linear.coordinates import LEAST_ENTRIES, RowSweeper, coo
 from widemargin.solvers.linear.curvature import BLAS_ADVANTAGE, MAX_DIRECT
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.head_start import for_one_class, from_fewer_rows, from_row_space
+from widemargin.solvers.linear.interior_point import (
+    NEWTON_ITERATIONS,
+    Pieces,
+    interior_point,
+    may_help,
+)
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, check
 from widemargin.solvers.linear.newton import newton
@@ -61,11 +67,26 @@ def solve_linear(
         pull *= WARM_PULL if start is None else 1
         if monitor.is_spent:
             sweeper.check(monitor)
-    if not monitor.is_optimal:
-        newton(
-            RowTerms(design, loss, settings, multipliers), design.penalties, monitor, theta, pull
-        )
+    if monitor.is_optimal:
+        return monitor.solution()
+    if has_resort := not (loss.ridge or accept) and may_help(design, loss.costs, 1):
+        monitor.hands_over_at = monitor.iterations + NEWTON_ITERATIONS
+    newton(RowTerms(design, loss, settings, multipliers), design.penalties, monitor, theta, pull)
+    if has_resort and not monitor.is_optimal:
+        _by_interior_point(design, loss, monitor)
     return monitor.solution()
+
+
+def _by_interior_point(design: Design, loss: Loss, monitor: Monitor) -> None:
+    """Each piece of the loss is its value at one end of the multiplier's range, or at 0."""
+    ends = loss.targets[:, None] * [0, 1] if loss.is_one_sided else np.array([[0.0, 1, -1]])
+    offsets = ends * loss.targets[:, None] - loss.epsilon * np.abs(ends)
+    pieces = Pieces(offsets, np.broadcast_to(-ends, offsets.shape)[:, :, None])
+
+    def record(theta: Floats, shares: Floats) -> None:
+        check(design, loss, monitor, theta[0], (shares * ends).sum(axis=1))
+
+    interior_point(design, pieces, loss.costs, monitor, record)
 
 
 def first_pull(loss: Loss) -> float:
