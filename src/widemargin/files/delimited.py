@@ -17,6 +17,7 @@ from widemargin.files.layout import (
 )
 from widemargin.files.table import Dialect, Expected, Reading, Table, stripped
 from widemargin.runtime.arrays import Indices
+from widemargin.runtime.threads import thread_map
 
 
 def read_delimited(
@@ -46,7 +47,7 @@ def _rows(text: str, layout: Layout) -> tuple[list[pl.Series], Indices, int]:
     if '"' in text:  # a quoted cell may span lines
         breaks = cells.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series()
         lines += (breaks.cum_sum() - breaks).to_numpy()
-    cells = pl.DataFrame([stripped(column) for column in cells])
+    cells = pl.DataFrame(thread_map(stripped, cells.get_columns()))
     has_content = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
     if any(layout.names) and len(layout.names) > 1:  # files joined end to end repeat their header
         is_header = (pl.nth(k).eq_missing(name or None) for k, name in enumerate(layout.names))
@@ -59,7 +60,9 @@ def _rows(text: str, layout: Layout) -> tuple[list[pl.Series], Indices, int]:
 def _split(text: str, layout: Layout) -> pl.DataFrame:
     if layout.separator == " ":
         text = single_spaced(text)
-    elif f'{layout.separator} "' in text:  # a space before a quote would hide the quote
+    elif (
+        '"' in text and f'{layout.separator} "' in text
+    ):  # a space before a quote would hide the quote
         pieces, padded = text.split('"'), f"{layout.separator} "
         pieces[::2] = [p[:-1] if p.endswith(padded) else p for p in pieces[::2]]  # outside quotes
         text = '"'.join(pieces)

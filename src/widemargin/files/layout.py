@@ -95,9 +95,8 @@ def has_quoting(text: str, separator: str) -> bool:
     They are text if no cell starts with one, as with inches. Outside CSV proper they also are if
     each that its line leaves open is in a whole row, and so is the next line.
     """
-    if not (
-        f'{separator}"' in text or f'{separator} "' in text or '\n"' in text or text[:1] == '"'
-    ):
+    starts = f'{separator}"', f'{separator} "', '\n"'
+    if '"' not in text or not (text[0] == '"' or any(start in text for start in starts)):
         return False
     mark = re.escape(separator)
     closed = rf'(?<![^{mark}\n])"(?:[^"\n]|"")*+" *(?![^{mark}\n])'

@@ -9,14 +9,13 @@ from widemargin.files.layout import MISSING
 from widemargin.files.table import Table
 
 _TRUTH = {"true": "1", "false": "0"}
+_MISSING = f"^(?i:{'|'.join(map(pl.escape_regex, MISSING))})$"
 _EXPONENT = r"([eE][-+]?\d+)?"
 
 
 def is_missing(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.String:
-        return by_value(cells, lambda cells: cells.str.to_lowercase().is_in(MISSING)).fill_null(
-            True
-        )
+        return cells.str.contains(_MISSING).fill_null(True)
     return cells.is_nan().fill_null(True) if cells.dtype.is_float() else cells.is_null()
 
 

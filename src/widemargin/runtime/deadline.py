@@ -36,9 +36,11 @@ class Deadline:
         """That of the next of so many solves."""
         return self
 
-    def cutoff(self) -> "Cutoff":
-        """The same moment, for work that is of no use unless it is finished."""
-        return Cutoff(max(self.seconds_left, 1e-9))
+    def cutoff(self, slack: float = 0.0) -> "Cutoff":
+        """The same moment, for work that is of no use unless it ends within `slack` of that."""
+        other = Cutoff()
+        other._now, other._end, other._slack = self._now, self._end, slack
+        return other
 
     def abandon(self) -> None:
         """Tell the solves on other threads that their results are not wanted."""
@@ -69,14 +71,16 @@ class Deadline:
 class Cutoff(Deadline):
     """Consulting it once it has passed raises `OutOfTime`, which unwinds the whole job."""
 
+    _slack = 0.0
+
     def raise_if_abandoned(self) -> None:
-        if not self.seconds_left:
+        if self._is_abandoned[0] or self._now() >= self._end + self._slack:
             raise OutOfTime
 
     @property
     def passed(self) -> bool:
         self.raise_if_abandoned()
-        return False
+        return bool(self._slack) and super().passed
 
 
 class Ration(Deadline):

@@ -156,6 +156,11 @@ def _is_identifier(
     count, is_named = len(present), bool(_ID_NAME.search(column.name))
     if count < (2 if is_named else FEW_ROWS) or present.head(200).n_unique() < min(count, 200) / 2:
         return False
+    if (
+        isinstance(column, NumberColumn)
+        and (parse_numbers(present[:9], reading.decimal) % 1 > 0).any()
+    ):
+        return False  # which is known long before the distinct values are
     share = present.n_unique() / count
     if isinstance(column, TextColumn):
         is_all_rare = count == len(lines) and is_rare(

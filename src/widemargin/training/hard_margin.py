@@ -1,5 +1,7 @@
 """The hard margin between two classes as a machine, or the error that says why there is none."""
 
+import math
+from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
@@ -8,6 +10,7 @@ from widemargin.data.scan import score_floors
 from widemargin.geometry.norms import length
 from widemargin.models.margin_result import Witness
 from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.deadline import OutOfTime
 from widemargin.runtime.errors import NotSeparableError, UndecidedError
 from widemargin.solvers.certificate import Status
 from widemargin.solvers.hard_margin.bounds import certify
@@ -17,6 +20,7 @@ from widemargin.solvers.hard_margin.problem import Problem
 from widemargin.solvers.hard_margin.solve import Solution, solve_hard_margin
 from widemargin.training.machine import Machine, SparseVector
 from widemargin.training.task import Task
+from widemargin.training.time_limit import GRACE
 
 
 def fit_hard_margin(task: Task, fit_intercept: bool = True) -> Machine:
@@ -56,7 +60,14 @@ def _fit_kernel(task: Task, fit_intercept: bool) -> Machine:
     if task.space.is_built_in and (pair := contradiction(_linear_problem(task, fit_intercept))):
         _refuse(task, pair.support, pair.weights)
     problem = KernelProblem(gram, task.index, task.targets.astype(np.int8), fit_intercept)
-    found = solve_in_kernel_space(problem, settings)
+    deadline = settings.deadline
+    try:  # measuring a plane on all the rows can take many times as long as the limit
+        limited = (
+            replace(settings, deadline=deadline.cutoff(GRACE)) if deadline.is_limited else settings
+        )
+        found = solve_in_kernel_space(problem, limited)
+    except OutOfTime:
+        _give_up(task, math.inf)
     if not found.bounds.lower > 0:
         from widemargin.solvers.hard_margin.kernel_witness import exact_witness  # slow to import
 
@@ -80,8 +91,8 @@ def _refuse(task: Task, places: Indices, weights: Floats) -> NoReturn:
 
 
 def _give_up(task: Task, upper: float) -> NoReturn:
+    bound = f" Their margin, if any, is at most {upper:.3g}." * math.isfinite(upper)
     raise UndecidedError(
         f"Undecided whether classes {task.labels[0]!r} and {task.labels[1]!r} separate: precision "
-        f"or time ran out. Their margin, if any, is at most {upper:.3g}. Use a soft margin, such "
-        "as SVC(C=1)."
+        f"or time ran out.{bound} Use a soft margin, such as SVC(C=1)."
     )

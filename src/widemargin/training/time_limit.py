@@ -21,9 +21,9 @@ from widemargin.training.folds import FOLDS, sample_turns
 Fit = TypeVar("Fit")
 
 FIRST_ROWS = 2000  # or half of them
-GRACE = 0.25  # seconds that the first sample may take, however short the limit
+GRACE = 0.2  # seconds that the first sample may take, however short the limit
 GROWTH = 4  # of the rows from one sample to the next, at most
-STEP_SHARE, LAST_SHARE = 0.15, 0.7  # of the time left, for a sample on the way and for the last
+STEP_SHARE, LAST_SHARE = 0.15, 0.8  # of the time left, for a sample on the way and for the last
 # Time grows as a power of the rows. It is measured, but only within these bounds is it believed.
 LEAST_POWER, KERNEL_POWER, WORST_POWER = 1.0, 2.0, 3.0
 

@@ -52,7 +52,7 @@ def search(
 
     def attempt(sample: Indices | None, settings: Settings) -> Search:
         part, own = (study, folds) if sample is None else _sampled(study, folds, sample)
-        limited = replace(settings, deadline=deadline.cutoff())
+        limited = replace(settings, deadline=settings.deadline.cutoff())
         return _search(part, own, limited, progress, _axes(part, Cs, gammas))
 
     try:
