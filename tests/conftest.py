@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import Phase, settings
 
+from widemargin.cli.main import main
+
 ROOT = Path(__file__).parent.parent
 
 os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba_cache"))
@@ -23,3 +25,25 @@ settings.load_profile("seeded")
 def said(capsys):
     """What a command printed, less the notice that only the first to compile gives."""
     return lambda: re.sub(r"widemargin: Compiling.*\n", "", "".join(capsys.readouterr()))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, said):
+    """Run a command in an empty folder, check its exit code, and return what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, code=0):
+        found, printed = main(command.split()), said()
+        assert found == code, printed
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content):
+        (tmp_path / "data").write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / "data"
+
+    return write

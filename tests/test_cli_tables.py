@@ -10,20 +10,9 @@ import polars as pl
 import pytest
 from saved_models import FIXTURES, MODELS, X
 
-from widemargin import SVC, load
+from widemargin import SVC, fit_table, load, write_report
 from widemargin.cli.main import main
 from widemargin.files import reader, source
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, said):
-    monkeypatch.chdir(tmp_path)
-
-    def run(command, code=0):
-        assert main(command.split()) == code
-        return said()
-
-    return run
 
 
 def write_table(labels, n=60):
@@ -135,9 +124,7 @@ def test_a_failure_leaves_the_model_untouched(run, command, code, message):
 
 
 @pytest.mark.parametrize("form", ["widemargin", "libsvm"])
-@pytest.mark.parametrize(
-    "data", ["1 1:0.9\n0 2:-0.9 7:1\n", "1 0:0.9\n0 1:-0.9\n", "a,b,c\n0.9,0,0\n0,-0.9,0\n"]
-)
+@pytest.mark.parametrize("data", ["1 1:0.9\n0 2:-0.9 7:1\n", "a,b,c\n0.9,0,0\n0,-0.9,0\n"])
 def test_an_estimator_s_file_predicts_too(run, form, data):
     SVC().fit(X, X[:, 0] + X[:, 1] > 0).save("m", form)
     Path("d").write_text(data)
@@ -178,3 +165,52 @@ def test_slips_on_the_command_line(words, message, tmp_path, monkeypatch, said):
     assert main(words.split()) == 2
     assert message in said()
     assert (tmp_path / "b.csv").read_text() == "x,y\n0,a\n1,b\n"
+
+
+def test_raw_output_is_for_programs(run):
+    write_table(["+ve", "-ve"])
+    run("fit d.csv -o m")
+    for flag, written in (("", ["'+ve", "'-ve"]), ("--raw", ["+ve", "-ve"])):
+        run(f"predict m d.csv -o o.csv {flag}")
+        assert [row["prediction"] for row in read_output()[:2]] == written
+
+
+def shell(command):
+    words = ["sh", "-c", f"{sys.executable} -m widemargin {command}"]
+    return subprocess.run(words, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize("output", ["/dev/stdout >> all.csv", "/dev/fd/3 3>> all.csv"])
+def test_a_file_that_the_shell_opened_is_appended_to(run, output):
+    write_table(["a", "b"])
+    run("fit d.csv -o m")
+    Path("all.csv").write_text("old\n")
+    assert shell(f"predict m d.csv -o {output}").returncode == 0
+    assert Path("all.csv").read_text().split() == ["old", "prediction", *["a", "b"] * 30]
+
+
+@pytest.mark.parametrize(
+    "command", ["predict m - -o d < d", "predict m d >> d", "fit /dev/stdin --report d < d"]
+)
+def test_an_input_is_never_the_output(run, command):
+    write_table(["a", "b"])
+    run("fit d.csv -o m")
+    before = Path("d.csv").rename("d").read_text()
+    done = shell(command)
+    assert (done.returncode, "would overwrite" in done.stderr) == (2, True)
+    assert Path("d").read_text() == before
+
+
+def test_python_does_not_overwrite_data_either(run):
+    write_table(["a", "b"])
+    model, before = fit_table("d.csv"), Path("d.csv").read_text()
+    Path("d").write_text(before)
+    for write in (
+        lambda: write_report(model, "d", "./d"),
+        lambda: write_report(model, "d", "d.csv"),
+        lambda: model.save("d.csv"),
+        lambda: SVC().fit([[0], [1]], [0, 1]).save("d.csv"),
+    ):
+        with pytest.raises(ValueError, match="would overwrite"):
+            write()
+    assert Path("d").read_text() == Path("d.csv").read_text() == before

@@ -7,9 +7,11 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask.array
 import flint
 import numpy as np
 import pytest
@@ -193,3 +195,68 @@ def test_a_missing_extra_says_what_to_install(module, command, extra, tmp_path):
     """
     done = python(script, cwd=tmp_path)
     assert (done.returncode, f"pip install 'widemargin[{extra}]'" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("damage", ["*.nbc", "*.nbi", "full disk"])
+def test_a_broken_compile_cache_only_costs_time(damage, tmp_path):
+    script = "print(wm.standardize([[0], [2]])[0].tolist())"
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}}
+    if damage == "full disk":
+        script = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99)); {script}"
+    else:
+        python(script, **options)
+        for file in tmp_path.rglob(damage):
+            file.write_bytes(file.read_bytes()[:99])
+    done = python(script, **options)
+    assert done.stdout == "[[-1.0], [1.0]]\n", done.stderr
+
+
+def test_a_fork_while_another_thread_fits_can_fit():
+    script = """
+        inside, X = threading.Event(), rng.normal(size=(40, 2))
+        def stuck(a, b):
+            inside.set()
+            threading.Event().wait()
+        other = wm.SVC(kernel=stuck)
+        threading.Thread(target=other.fit, args=(X, X[:, 0] > 0), daemon=True).start()
+        inside.wait()
+        if not os.fork():
+            signal.alarm(120)
+            os._exit(int(wm.SVC().fit(X, X[:, 0] > 0).score(X, X[:, 0] > 0) < 0.9))
+        os._exit(os.wait()[1] != 0)
+    """
+    assert python(script).returncode == 0
+
+
+def test_a_fork_after_a_table_says_why_it_cannot_read_one():
+    script = """
+        model = wm.fit_table(table := {"x": [1, 2, 8, 9], "y": list("aabb")})
+        if not os.fork():
+            signal.alarm(60)
+            model.predict(table)
+        os.wait()
+    """
+    assert "'spawn' method" in python(script).stderr
+
+
+def test_threads_follow_a_container_s_quota():
+    script = """
+        os.cpu_count, os.sched_getaffinity = lambda: 64, lambda _: range(64)
+        os.environ["LOKY_MAX_CPU_COUNT"] = "2"  # joblib takes the least of this and the quota
+        os.environ.pop("OMP_NUM_THREADS", None)
+        from widemargin.runtime.threads import thread_count
+        print(thread_count(), thread_count(-1), thread_count(8))
+    """
+    assert python(script).stdout == "2 2 8\n"
+
+
+def test_one_job_is_one_thread_on_dask_too():
+    seen, rows = set(), np.random.default_rng(0).normal(size=(40_000, 3))
+
+    def note(block):
+        seen.add(threading.get_ident())
+        return block
+
+    chunks = dask.array.from_array(rows, (1000, 3)).map_blocks(note, meta=rows[:0])
+    wm.LinearSVC(n_jobs=1).fit(chunks, rows[:, 0] > 0).score(chunks, rows[:, 0] > 0)
+    assert len(seen) == 1

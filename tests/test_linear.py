@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from kernel_checks import dense, violation
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.optimize import linprog
 from sklearn import svm
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning
@@ -307,3 +308,26 @@ def test_a_solve_that_stops_short_says_so(name, limit, status):
         model = kind(**options, **limit, tol=1e-9).fit(X, (y > 100) * 1.0)
     assert model.certificate_.status == status
     assert model.certificate_.gap > 0
+
+
+def test_the_l1_optimum_at_a_huge_c():
+    X = np.random.default_rng(0).normal(size=(120, 300))
+    y = (X[:, :5].sum(axis=1) > 0) * 1
+    model = LinearSVC(penalty="l1", C=1e6).fit(X, y)
+    signed = np.column_stack([X, -X, np.ones(120)]) * (2 * y - 1)[:, None]
+    limits = [(0, None)] * 600 + [(None, None)]
+    hard = linprog(np.append(np.ones(600), 0), -signed, -np.ones(120), bounds=limits)
+    assert np.abs(model.coef_).sum() == pytest.approx(hard.fun, rel=2e-4)
+
+
+@pytest.mark.parametrize("name", ["hinge", "crammer singer", "insensitive"])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_optimum_with_extreme_weights(name, seed):
+    rng, (kind, options) = np.random.default_rng(seed), MODELS[name]
+    X = sparse.csc_array(100 * rng.normal(size=(60, 30)) * (rng.random((60, 30)) < 0.05))
+    y, weights = np.arange(60) % (2 if name == "hinge" else 5), 10 ** rng.uniform(-6, 6, 60)
+    model = kind(**options).fit(X, y, weights)
+    theta, penalties, A, _, h = as_program(model, X, y)
+    losses = np.maximum(h - A @ theta, 0).reshape(-1, 60).max(axis=0)
+    objective = penalties @ theta**2 / 2 + weights @ losses
+    assert objective == pytest.approx(model.certificate_.dual_objective, rel=2e-4)

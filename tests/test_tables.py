@@ -67,15 +67,6 @@ SPELLINGS = {
 }
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(content):
-        (tmp_path / "data").write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / "data"
-
-    return write
-
-
 @pytest.fixture(scope="module")
 def model():
     return fit_table(FRAME, C=10)

@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import svm
-from sklearn.datasets import load_digits, make_classification, make_friedman1
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
+from sklearn.base import clone
+from sklearn.datasets import load_digits, make_classification, make_friedman1, make_regression
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, cross_val_score
 from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from widemargin import SVC, SVCCV, SVRCV
+from widemargin import SVC, SVCCV, SVR, SVRCV, load
 from widemargin.tuning import search
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best .* is at the edge")
@@ -139,3 +141,38 @@ def test_bad_parameters_are_named(options):
 )
 def test_scikit_learn_s_contract(estimator, check):
     check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:.*(stopped short|terminated early)")  # tol is 1e-9 of 1e6
+@pytest.mark.parametrize("size", [1e-6, 1e-3, 1, 1e3, 1e6])
+@pytest.mark.parametrize(("C", "gamma"), [(1e6, 1e-6), (1e3, 1e-3), (1, 0.1)])
+def test_regression_scores_are_cross_val_score_s_at_any_size_of_target(size, C, gamma):
+    X, y = make_regression(2000, 10, noise=40, random_state=0)
+    y, options = size * y / y.std(), {"epsilon": size / 10}
+    tuned = SVRCV(Cs=[C * size], gammas=[gamma], cv=3, **options).fit(X, y)
+    expected = cross_val_score(SVR(C=C * size, gamma=gamma, **options), X, y, cv=3).mean()
+    assert 0.85 < tuned.best_score_ == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("C", [1, 1e3, 1e7])
+@pytest.mark.parametrize("gamma", [1e-10, 1e-8, 1e-4])
+def test_classification_scores_are_cross_val_score_s_where_the_kernel_is_flat(C, gamma):
+    X = np.random.default_rng(0).normal(size=(2000, 10))
+    y = (scores := X[:, 0] + X[:, 1]) > np.sort(scores)[999]
+    tuned = SVCCV(Cs=[C], gammas=[gamma], cv=4).fit(X, y)
+    expected = cross_val_score(SVC(C=C, gamma=gamma), X, y, cv=4).mean()
+    assert 0.9 < tuned.best_score_ == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    "lost", [{"cv": GroupKFold(3)}, {"scoring": get_scorer("f1")}], ids=["cv", "scoring"]
+)
+def test_a_loaded_search_will_not_refit_without_what_could_not_be_saved(lost, tmp_path):
+    (X, y), groups = classes(), np.arange(300) // 7
+    tuned = SVCCV(Cs=range(1, 3), gammas=[0.1], **lost).fit(X, y, groups=groups)
+    tuned.save(tmp_path / "m")
+    load(tmp_path / "m").save(tmp_path / "m")
+    loaded = clone(load(tmp_path / "m"))
+    with pytest.raises(ValueError, match=f"'{next(iter(lost))}' parameter .* was an object"):
+        loaded.fit(X, y, groups=groups)
+    assert loaded.set_params(**lost).fit(X, y, groups=groups).best_score_ == tuned.best_score_

@@ -214,11 +214,12 @@ def _is_header(cells: list[str], body: list[list[str]]) -> bool:
     """Whether a record is unlike the rows below it."""
     named = [(cell, _column(body, place)) for place, cell in enumerate(cells) if cell]
     words = [(cell, below) for cell, below in named if not _NUMBER.fullmatch(cell)]
-    if len(words) == len(named):  # in a table of nothing but words, a row of data recurs below
-        has_numbers = any(map(_NUMBER.fullmatch, body[0])) if body else True
-        return has_numbers or not any(cell in below for cell, below in words)
-    if any(cell in below for cell, below in words):
+    if len(words) == len(named) and any(_is_numeric(below) for _, below in words):
+        return True
+    if any(cell in below for cell, below in words):  # as the words in a row of data do
         return False
+    if len(words) == len(named):
+        return True
     # pandas numbers unnamed columns 0, 1, …, and writes whole floats as 5.0.
     numbered = named[: max(2, len(named) - 1)]
     is_counting = [cell for cell, _ in numbered] == [str(place) for place in range(len(numbered))]

@@ -1,5 +1,6 @@
 """The one reader of data files. It tells the format from the contents."""
 
+import functools
 import io
 import os
 import re
@@ -50,9 +51,16 @@ _UNREAD = {
     "JSON": rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:',
 }
 
+_first_process = functools.cache(os.getpid)
+
 
 def read_whole(data: Any, reading: Reading, expected: Expected | None = None) -> Batch:
     """`data` is a path or a data frame."""
+    if _first_process() != os.getpid():  # Polars would wait for ever for threads that are not there
+        raise RuntimeError(
+            "Tables cannot be read in a process forked from one that has read them. "
+            "Start it with multiprocessing's 'spawn' method, or fork before the first table."
+        )
     if not isinstance(data, str | os.PathLike):
         return data if isinstance(data, Batch) else table_of(data)
     if Path(data).is_file():

@@ -14,6 +14,7 @@ from widemargin.distributed.collections import collected
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch, read_whole
 from widemargin.files.table import Reading
+from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.errors import UndecidedError, warn
@@ -209,6 +210,15 @@ def standing_in(model: TableModel, n_rows: int) -> TableModel:
     return replace(model, predictor=replace(model.predictor, certificate=sampled))
 
 
+def _with_libsvm_s_ties(predictor: Predictor, codes: Indices) -> Predictor:
+    """LIBSVM gives a tied vote to the class that it met first."""
+    if predictor.kernel_model is None or predictor.classes is None:
+        return predictor
+    met = np.append(codes, np.arange(len(predictor.classes)))
+    precedence = np.unique(met, return_index=True)[1].argsort()
+    return replace(predictor, kernel_model=replace(predictor.kernel_model, precedence=precedence))
+
+
 class _Fit(NamedTuple):
     model: TableModel
     recipe: Recipe
@@ -313,4 +323,6 @@ class _Job:
             recipe, found = tuned(examples, recipe, self.options, settings, self.progress)
         self.progress.begin(title)
         predictor = train(examples, recipe, settings, self.progress)
+        if self.schema.indices is not None and not self.options.scale:
+            predictor = _with_libsvm_s_ties(predictor, examples.targets)
         return _Fit(TableModel(self.schema, encoder, self.target, predictor, *frame), recipe, found)

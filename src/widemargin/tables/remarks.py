@@ -60,8 +60,12 @@ def _placeholder(values: Floats) -> float | None:
     values = values[~np.isnan(values)]
     for end in (values.min(), values.max()) if len(values) > PLACEHOLDER_AMONG else ():
         if end % 1 == 0 and len(others := values[values != end]) + 1 < len(values):
-            is_varied = len(np.unique(others)) >= PLACEHOLDER_AMONG
-            if is_varied and np.abs(others - end).min() > PLACEHOLDER_GAP * others.std():
+            # A long tail of counts or amounts also ends in gaps, though not in such wide ones.
+            least_gap = max(PLACEHOLDER_GAP * others.std(), np.ptp(others) * (end > 0))
+            if (
+                len(np.unique(others)) >= PLACEHOLDER_AMONG
+                and np.abs(others - end).min() > least_gap
+            ):
                 return float(end)
     return None
 

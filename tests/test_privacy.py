@@ -1,0 +1,38 @@
+"""What a report and a model file give away about single rows."""
+
+import base64
+import re
+
+import numpy as np
+import pytest
+
+import widemargin as wm
+
+rng = np.random.default_rng(0)
+A, B = rng.normal(size=(2, 1200)).round(5)
+
+
+def report(table, folder, **options):
+    wm.write_report(wm.fit_table(table), table, folder / "r.html", **options)
+    page = (folder / "r.html").read_text(encoding="utf-8")
+    picture = re.search(r'base64,([^"]*)', page)[1]
+    return page.replace(picture, ""), base64.b64decode(picture).decode()
+
+
+@pytest.mark.parametrize("y", [A + B + rng.normal(size=1200) > 0, A * B], ids=["classes", "values"])
+def test_a_report_holds_no_row_s_values_unless_asked(y, tmp_path):
+    table = {"a": np.append(A[:-1], 987654321), "b": B, "y": y}
+    for show_cells in (False, True):
+        page, picture = report(table, tmp_path, show_cells=show_cells)
+        cells = set(re.findall(r"<td>([-\d.]{7,})</td>", page)) & set(map(str, B.tolist()))
+        assert bool(cells) == ("987654321" in page) == (picture.count("<use") > 1000) == show_cells
+
+
+@pytest.mark.parametrize("n_people", [300, 700])
+def test_a_linear_model_names_nobody(n_people, tmp_path):
+    emails = [f"user{k % n_people}@example.org" for k in range(1200)]
+    table = {"a": A, "email": ["shared@example.org"] * 50 + emails[50:], "y": A > 0}
+    (model := wm.fit_table(table, kernel="linear")).save(tmp_path / "m")
+    assert b"user" not in (tmp_path / "m").read_bytes()
+    assert model.encoder.categories == (("shared@example.org",),)
+    assert model.score(table) > 0.99  # and with no warning of unknown categories

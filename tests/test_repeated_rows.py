@@ -1,0 +1,60 @@
+"""Equal rows stay on one side of every split, so a score says what new rows will get."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import log_loss
+
+import widemargin as wm
+
+pytestmark = pytest.mark.filterwarnings("ignore:The best")
+
+
+def noisy(n, seed, copies=1, width=5):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, width))
+    y, order = X[:, 0] + 1.1 * rng.normal(size=n) > 0, rng.permutation(n * copies) % n
+    return X[order], y[order] * 1
+
+
+def as_table(X, y):
+    return pl.DataFrame(X).with_columns(y=y)
+
+
+@pytest.mark.parametrize("copies", [3, 4], ids=["cross-validated", "held out"])
+def test_a_tuned_table_claims_what_it_gets(copies):
+    models = [wm.fit_table(as_table(*noisy(300, seed, copies)), tune=True) for seed in range(4)]
+    X, y = noisy(4000, 9)
+    assert np.mean([model.score(as_table(X.clip(-4, 4), y)) for model in models]) > 0.69
+    assert np.mean([m.summary.evaluation.score for m in models]) == pytest.approx(0.73, abs=0.05)
+
+
+def test_copies_in_different_files_stay_together(run):
+    X, y = noisy(250, 0, width=200)
+    for part in range(6):
+        as_table(X, y).write_parquet(f"{part}.parquet")
+    assert json.loads(run("fit . --kernel linear --json --quiet"))["score"] < 0.75
+
+
+def test_a_search_and_a_calibration_are_not_fooled():
+    (X, y), (unseen, truth) = noisy(300, 0, 4), noisy(4000, 1)
+    tuned = wm.SVCCV().fit(X, y)
+    assert tuned.best_score_ == pytest.approx(tuned.score(unseen, truth), abs=0.07)
+    memorising = wm.SVC(C=100, gamma=2, probability=True, random_state=0).fit(X, y)
+    assert log_loss(truth, memorising.predict_proba(unseen)) < 0.72
+
+
+def test_groups_hold_with_a_number_of_folds():
+    X, y = noisy(150, 0)
+    groups = np.tile(np.arange(150), 4)
+    X = X[groups] + 1e-6 * np.random.default_rng(0).normal(size=(600, 5))
+    assert wm.SVCCV(Cs=[100], gammas=[2]).fit(X, y[groups], groups=groups).best_score_ < 0.8
+
+
+@pytest.mark.parametrize("n_levels", [2, 5])
+def test_few_distinct_rows_are_split_like_any_others(n_levels):
+    a, b = np.random.default_rng(0).integers(0, n_levels, (2, 1500))
+    table = {"a": [f"a{k}" for k in a], "b": [f"b{k}" for k in b], "y": (a + b) % 2}
+    assert wm.fit_table(table, C=100).summary.evaluation.score == 1
