@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from scipy import sparse
 
 import widemargin as wm
@@ -22,6 +23,12 @@ TABLE = {
     "value": VALUES,
 }
 SPARSE = sparse.csr_array(np.hstack([X * (X > 0), np.zeros((60, 60))]))
+WIDE = sparse.hstack([SPARSE, sparse.csr_array((60, 1 << 17))], "csr")
+CODES = {
+    "x": np.where(X[:, 0] > 0.9, -9, X[:, 0]),
+    "code": pl.Series(["NA", "None", None] * 19 + ["p", "q", "r"], dtype=pl.Categorical),
+    "value": VALUES,
+}
 ONE_HOT = np.hstack([np.eye(k)[np.arange(2100) % k] for k in (3, 4, 5)]) + 2
 
 MODELS = {
@@ -42,7 +49,16 @@ MODELS = {
     "table": (lambda: wm.fit_table(TABLE, "kind", tune=True, probability=True), TABLE),
     "table-values": (lambda: wm.fit_table(TABLE, "value"), TABLE),
     "table-linear": (lambda: wm.fit_table(TABLE, "value", kernel="linear"), TABLE),
+    # From version 2 on:
+    "svc-weighted-probabilities": (
+        lambda: wm.SVC(probability=True, class_weight={"a": 3.0}).fit(X, THREE),
+        X,
+    ),
+    "svc-sparse-planes": (lambda: wm.SVC(kernel="linear").fit(WIDE, THREE), WIDE),
+    "table-pooled": (lambda: wm.fit_table(CODES, "value", missing=-9), CODES),
 }
+
+FILES = sorted(FIXTURES.glob("*/*.model"))
 
 
 def outputs(model, data):

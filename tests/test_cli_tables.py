@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from saved_models import FIXTURES, MODELS, X
+from saved_models import FILES, X
 
 from widemargin import SVC, fit_table, load, write_report
 from widemargin.cli.main import main
@@ -132,10 +132,10 @@ def test_an_estimator_s_file_predicts_too(run, form, data):
     assert [row["prediction"] in ("True", "1") for row in read_output()] == [True, False]
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_every_kind_of_model_can_be_inspected(run, name):
-    assert json.loads(run(f"inspect {FIXTURES}/version-1/{name}.model --json"))["n_features"] >= 3
-    assert "optimal" in run(f"inspect {FIXTURES}/version-1/{name}.model")
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_every_kind_of_model_can_be_inspected(run, path):
+    assert json.loads(run(f"inspect {path} --json"))["n_features"] >= 3
+    assert "optimal" in run(f"inspect {path}")
 
 
 def test_training_from_a_pipe_imports_no_scikit_learn(tmp_path):

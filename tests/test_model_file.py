@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from saved_models import FIXTURES, MODELS, THREE, TWO, VALUES, X, outputs
+from saved_models import FILES, FIXTURES, MODELS, THREE, TWO, VALUES, X, outputs
 from sklearn import svm
 from sklearn.datasets import dump_svmlight_file
 from sklearn.exceptions import NotFittedError
@@ -43,12 +43,23 @@ def test_a_loaded_model_is_the_same_bit_for_bit(name, tmp_path):
     assert (tmp_path / "again").read_bytes() == (tmp_path / "m").read_bytes()
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-@pytest.mark.parametrize("name", MODELS)
-def test_every_format_version_still_opens(version, name):
-    folder = FIXTURES / f"version-{version}"
-    expected = json.loads((folder / "expected.json").read_text())[name]
-    assert_close(outputs(wm.load(folder / f"{name}.model"), MODELS[name][1]), expected)
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_every_format_version_still_opens(path, tmp_path):
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    wm.load(path).save(tmp_path / "migrated")
+    for model in map(wm.load, (path, tmp_path / "migrated")):
+        assert_close(outputs(model, MODELS[path.stem][1]), expected)
+
+
+def test_every_format_version_has_fixtures():
+    assert {path.parent.name for path in FILES} == {f"version-{n + 1}" for n in range(VERSION)}
+    assert {path.stem for path in FILES if path.parent.name == f"version-{VERSION}"} == set(MODELS)
+
+
+def test_version_1_s_probabilities_ignore_its_class_weights():
+    model = wm.load(FIXTURES / "version-1/svc.model")
+    model.class_weight_ = np.array([1.0, 100.0, 1.0])
+    assert np.array_equal(model.predict(X), model.classes_[model.predict_proba(X).argmax(axis=1)])
 
 
 def test_names_are_kept(tmp_path):
@@ -101,14 +112,13 @@ def test_a_bad_file_is_refused(spoil, message, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", sorted(set(MODELS) - {"svc-weighted-probabilities"}))  # refused
 def test_scikit_learn_computes_the_same(name):
     fit, data = MODELS[name]
     theirs, expected = wm.to_sklearn(model := fit()), outputs(model, data)
     assert type(theirs).__module__.startswith("sklearn.")
     found = outputs(pickle.loads(pickle.dumps(theirs)), data)
-    if "predict_proba" in expected:  # scikit-learn then votes, and couples the pairs more roughly
-        del expected["predict"]
+    if "predict_proba" in expected:  # scikit-learn couples the pairs more roughly
         np.testing.assert_allclose(found["predict_proba"], expected.pop("predict_proba"), atol=5e-3)
     assert_close(found, expected)
 

@@ -28,9 +28,11 @@ def run() -> NoReturn:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv, Namespace(started=time.monotonic()))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8, whatever the locale
+        sys.stdout.reconfigure(
+            encoding="utf-8" if arguments.json else None, errors="backslashreplace"
+        )
     n_jobs = getattr(arguments, "n_jobs", None)
     if n_jobs and n_jobs > 0 and "polars" not in sys.modules:
         os.environ["POLARS_MAX_THREADS"] = str(n_jobs)  # which it reads once, on import

@@ -11,10 +11,9 @@ from widemargin.files.layout import (
     Layout,
     find_layout,
     find_ragged_line,
-    has_quoting,
     kept_names,
-    single_spaced,
 )
+from widemargin.files.separators import has_quoting, single_spaced
 from widemargin.files.table import Dialect, Expected, Reading, Table, stripped
 from widemargin.runtime.arrays import Indices
 from widemargin.runtime.threads import thread_map

@@ -2,9 +2,9 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from scipy.ndimage import gaussian_filter
 
 from widemargin.data.rows import Rows
 from widemargin.models.pairs import class_pairs
@@ -17,6 +17,7 @@ MAX_POINTS = 1500
 GRID = 120  # points along each side, to trace a boundary in two dimensions
 # A density counts rows in coarse bins, and leaves out those with too few to hide among.
 MOST_BINS, LEAST_IN_BIN = 24, 5
+FINE, LEVELS = 8, np.array([0.06, 0.2, 0.45, 0.75])  # steps to a bin when smoothed; of the peak
 
 
 def plot_fit(explanation: Explanation, shows_rows: bool) -> Figure:
@@ -62,22 +63,29 @@ def _draw_margin(axes: Axes, explanation: Explanation, shows_rows: bool) -> None
                 axes, view.points[signs == sign], edges, colour, f"class {literal(label)}"
             )
         axes.set(xlabel=view.axis_names[0], ylabel=view.axis_names[1])
+        if is_flat:  # as far as the boundary was traced
+            axes.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     axes.fill([], [], fc=GREY, alpha=0.3, label="band")
     axes.plot([], [], c=INK, lw=1.2, label="boundary")
 
 
 def _bin_edges(points: Floats) -> list[Floats]:
     """Round numbers around the bulk of the points, so that the axes give away no extreme row."""
-    n_bins = int(np.clip(np.sqrt(len(points) / LEAST_IN_BIN / 2), 3, MOST_BINS))
+    n_bins = int(np.clip(np.sqrt(len(points) / LEAST_IN_BIN), 3, MOST_BINS))
     ends = np.quantile(points, [0.005, 0.995], axis=0).T
     return [np.array(MaxNLocator(n_bins).tick_values(low, high)) for low, high in ends]
 
 
 def _draw_density(axes: Axes, points: Floats, edges: list[Floats], colour: str, label: str) -> None:
     counts = np.histogramdd(points, edges)[0].T
-    shades = np.ceil(4 * np.sqrt(counts / max(counts.max(), 1))) * (counts >= LEAST_IN_BIN)
-    palette = ListedColormap([to_rgba(colour, 0.17 * shade) for shade in range(5)])
-    axes.pcolormesh(*edges, shades, cmap=palette, vmin=-0.5, vmax=4.5)
+    if (counts := counts * (counts >= LEAST_IN_BIN)).any():
+        heights = gaussian_filter(np.pad(counts, 1).repeat(FINE, 0).repeat(FINE, 1), FINE / 2)
+        spans = [
+            (2 * own[0] - own[1], 2 * own[-1] - own[-2], (len(own) + 1) * FINE) for own in edges
+        ]
+        x, y = (np.linspace(*span) for span in spans)
+        for level in LEVELS * heights.max():
+            axes.contourf(x, y, heights, [level, np.inf], colors=[colour], alpha=0.16)
     axes.fill([], [], fc=colour, alpha=0.5, label=label)
 
 
