@@ -167,3 +167,10 @@ def test_the_manual_s_recipe_gives_svm_train_s_model(run, flags, options, y):
     run(f"fit train --no-scale --gamma auto {options} -o m")
     found, expected = ours(run, "m d"), theirs("theirs", "d", flags * (flags == "-b 1"))
     assert np.isclose(found, expected, atol=0.02).mean() > (0.98 if flags == "-b 1" else 0.996)
+
+
+def test_a_pipeline_counts_the_indices_that_its_table_model_does(run):
+    dump("train", X, TWO), dump("d", np.hstack([UNSEEN, 2 * UNSEEN[:, :1]])), dump("same", UNSEEN)
+    pipeline = wm.to_sklearn(model := wm.fit_table("train", scale=False))
+    for name in ("d", "same"):
+        assert_array_equal(pipeline.predict(name), model.predict(name))

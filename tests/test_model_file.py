@@ -1,3 +1,4 @@
+import datetime
 import hashlib
 import json
 import pickle
@@ -7,6 +8,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
+import xlsxwriter
 from saved_models import FILES, FIXTURES, MODELS, THREE, TWO, VALUES, X, outputs
 from sklearn import svm
 from sklearn.datasets import dump_svmlight_file
@@ -203,3 +205,22 @@ def test_libsvm_support_vectors_are_exact_and_a_cut_file_is_refused(tmp_path):
         path.write_bytes(whole[:length])
         with pytest.raises(ValueError, match="LIBSVM model file"):
             wm.load(path)
+
+
+def write_sheet(path):
+    """What version 1 read by way of text: times, dates and fractions as categories, and errors."""
+    with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+        sheet, clock = book.add_worksheet(), book.add_format({"num_format": "hh:mm"})
+        sheet.write_row(0, 0, ["shift", "day", "size", "note", "born", "y"])
+        for n in range(60):
+            sheet.write_datetime(n + 1, 0, datetime.time(8 + n % 4), clock)
+            cells = [datetime.date(2020, 1, 1 + n % 3), n % 5 + 0.125, ["#REF!", "u"][n % 7 > 2]]
+            sheet.write_row(n + 1, 1, [*cells, f"1/13/{69 + n % 9}", "ab"[n % 2]])
+    return path
+
+
+def test_a_sheet_s_model_of_version_1_answers_as_it_did(tmp_path):
+    model = wm.load(FIXTURES / "sheet-version-1.model")
+    assert model.signed_distance(write_sheet(tmp_path / "d.xlsx"))[:4] == pytest.approx(
+        [-0.174629061, 0.174639387, -0.174635457, 0.174606257]
+    )

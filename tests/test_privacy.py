@@ -36,3 +36,13 @@ def test_a_linear_model_names_nobody(n_people, tmp_path):
     assert b"user" not in (tmp_path / "m").read_bytes()
     assert model.encoder.categories == (("shared@example.org",),)
     assert model.score(table) > 0.99  # and with no warning of unknown categories
+
+
+@pytest.mark.parametrize("n_each", [4, 8, 11])
+def test_rare_categories_that_bear_on_the_target_are_learned(n_each):
+    stores = np.arange(300 * n_each) % 300
+    y = rng.normal(size=300)[stores] + 0.3 * (x := rng.normal(size=len(stores)))
+    table = {"store": [f"s{k}" for k in stores], "x": x, "y": y}
+    assert wm.fit_table(table, kernel="linear").summary.evaluation.score > 0.9
+    table["store"] = [f"s{k}@example.org" for k in stores]
+    assert len(wm.fit_table(table, kernel="linear").encoder.categories[0]) == 300 * (n_each > 10)

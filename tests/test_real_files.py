@@ -17,6 +17,7 @@ from numpy.testing import assert_array_equal
 from xopen import xopen
 
 import widemargin as wm
+from widemargin.files.reader import Reading, read_whole
 
 rng = np.random.default_rng(0)
 N = 200
@@ -267,3 +268,75 @@ def test_a_streamed_fit_sees_what_one_in_memory_does(run):
     assert "spellings of the same labels" in run("fit set --target y --kernel linear")
     write_folder(["set/2.parquet"], frame[:1].assign(amount=2 * frame["amount"].sum()))
     assert "total of the rows above" in run("fit set --kernel linear", 2)
+
+
+@pytest.mark.parametrize(
+    ("head", "cell", "separator", "names"),
+    [
+        ("Survey of farms\nkind\tx\ty\n", "farm", "\t", ["kind", "x", "y"]),
+        ("net pay;x;y\n", "1 100", ";", ["net pay", "x", "y"]),
+        ("net pay\tx\ty\n", "1 100", "\t", ["net pay", "x", "y"]),
+        ("", "Jan  1 2020", ",", ["1", "2", "3"]),
+        ("Sales\ndept,x,y\n", "Sales", ",", ["dept", "x", "y"]),
+        ("note;x;y\n", '"one; a; b\ntwo"', ";", ["note", "x", "y"]),
+        ("note,x,y\n", '"Big" Joe', ",", ["note", "x", "y"]),
+        ('note,x,y\n5" nail,0,a\n', '"a, b"', ",", ["note", "x", "y"]),
+        ('"note"\t"x"\t"y"\n"open\t0\t"a"\n', '"p"', "\t", ["note", "x", "y"]),
+    ],
+)
+def test_layouts_that_look_like_others(file, head, cell, separator, names):
+    body = "".join(f"{cell}{separator}{k}{separator}{'ab'[k % 2]}\n" for k in range(40))
+    table = read_whole(file(head + body), Reading())
+    assert list(table.columns) == names
+    assert (
+        table.columns[names[0]][-40:].to_list()
+        == [cell.strip('"') if cell[-1] == '"' else cell] * 40
+    )
+    assert set(table.columns[names[-1]]) == {"a", "b"}
+
+
+def test_a_header_may_be_one_of_its_column_s_words(file):
+    rows = (f"{['spam', 'ham'][k % 2]},{'SML'[k % 3]},{'pq'[k % 2]}\n" for k in range(60))
+    assert wm.fit_table(file("spam,size,class\n" + "".join(rows))).classes.tolist() == ["p", "q"]
+
+
+@pytest.mark.parametrize("name", ["Price (€)", "£", "10–20", "à pied"])
+def test_a_lone_sign_is_cp1252(file, name):
+    text = CLEAN.replace("a,", f"{name},", 1)
+    assert wm.fit_table(file(text.encode("cp1252"))).schema.names[0] == name
+
+
+@pytest.mark.parametrize(
+    ("words", "kind"),
+    [
+        (["V45", "E885", "V10"] * 10, "text"),
+        (["12A", "14B", "3C"] * 10, "text"),
+        (["7k", "8k", "9k"] * 10, None),
+        (["1O", "2O", "l5"] * 3, None),
+    ],
+)
+def test_codes_among_numbers_are_told_from_mistakes(words, kind):
+    frame = FRAME.assign(code=[*words, *(str(250 + k % 30) for k in range(N - len(words)))])
+    if kind:
+        assert kinds(wm.fit_table(frame, "y"))["code"] == kind
+    else:
+        with pytest.raises(ValueError, match="is not a finite number"):
+            wm.fit_table(frame, "y")
+
+
+def test_a_rare_flag_in_a_long_table_is_no_placeholder():
+    table = {"x": (x := np.sin(np.arange(30_000))), "flag": np.arange(30_000) == 1, "y": x > 0}
+    assert "--missing" not in str(wm.fit_table(table, kernel="linear"))
+
+
+def test_a_folder_s_keys_neither_hide_columns_nor_get_lost(run):
+    write_folder(f"a=3/set/my%20k={value}/0.parquet" for value in ("u", "v%2Fw"))
+    columns = json.loads(run("fit a=3/set --target y --json --quiet"))["columns"]
+    assert [column["name"] for column in columns] == ["a", "kind", "my k"]
+    assert (columns[0]["mean"] < 1, columns[2]["categories"]) == (True, ["u", "v/w"])
+
+
+def test_an_arff_date_follows_its_declared_format(file):
+    head = "@relation r\n@attribute d date 'dd-MM-yyyy'\n@attribute y {a,b}\n@data\n"
+    path = file(head + "01-02-1970,a\n02-03-1970,b\n")
+    assert wm.fit_table(path, scale=False).transform(path).tolist() == [[31], [60]]

@@ -126,7 +126,7 @@ class Life(RuleBasedStateMachine):
             try:
                 self.model.save(path := Path(folder) / "m")
             except ValueError as error:
-                assert "callable kernel" in str(error) or "parameter of" in str(error)  # noqa: PT017
+                assert (self.is_callable, "callable kernel" in str(error)) == (True, True)  # noqa: PT017
             else:
                 self.model = wm.load(path)
 

@@ -58,3 +58,26 @@ def test_few_distinct_rows_are_split_like_any_others(n_levels):
     a, b = np.random.default_rng(0).integers(0, n_levels, (2, 1500))
     table = {"a": [f"a{k}" for k in a], "b": [f"b{k}" for k in b], "y": (a + b) % 2}
     assert wm.fit_table(table, C=100).summary.evaluation.score == 1
+
+
+@pytest.mark.parametrize("source", ["d.parquet", "."])
+@pytest.mark.parametrize("n_each", [6, 30])
+def test_so_are_those_that_new_data_will_repeat(run, source, n_each):
+    rng, stores = np.random.default_rng(0), np.arange(200 * n_each) % 200
+    y = rng.normal(size=200)[stores] + 0.1 * rng.normal(size=len(stores))
+    pl.DataFrame({"store": [f"s{k}" for k in stores], "y": y}).write_parquet("d.parquet")
+    assert json.loads(run(f"fit {source} --kernel linear --json --quiet"))["score"] > 0.9
+
+
+def test_and_those_of_a_full_design():
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(0, 10, 2000), rng.integers(0, 20, 2000)
+    X, y = np.hstack([np.eye(10)[a], np.eye(20)[b]]), rng.integers(0, 2, (10, 20))[a, b]
+    assert wm.SVCCV(Cs=[100], gammas=[1]).fit(X, y).best_score_ > 0.99
+
+
+def test_too_few_distinct_rows_or_groups_for_the_folds():
+    X, y = np.random.default_rng(0).normal(size=(12, 3)).repeat(3, axis=0), np.arange(36) // 12
+    tuned = wm.SVCCV(Cs=[1], gammas=[1])
+    assert "split4_test_score" in tuned.fit(X, y).cv_results_
+    assert "split3_test_score" not in tuned.fit(X, y, groups=np.arange(36) % 3).cv_results_

@@ -192,6 +192,8 @@ def test_identifiers_are_left_out(name, cells, is_kept):
         ("March 2, 2024", True),
         ("2024-03-02T09:00:00+09:00", False),
         ("3/2/2024 12:00 AM", False),
+        ("3/2/2024 0:00 AM", False),
+        ("2024-03-01 24:00", False),
     ],
 )
 def test_date_spellings(text, day_first):

@@ -107,3 +107,10 @@ def test_the_samples_keep_to_a_simulated_clock(power, limit, monkeypatch):
     seconds, size = time_limit.fit_in_time(fit, np.zeros(count, int), settings)
     assert now[0] <= limit + 0.001
     assert size is None if limit > 1 else seconds > limit / 40
+
+
+def test_a_search_s_samples_keep_a_rare_class_in_every_fold():
+    rare = X[:1500, 0] > np.sort(X[:1500, 0])[-21]
+    options = {"probability": True, "scoring": "neg_log_loss", "random_state": 0}
+    plain, limited = (wm.SVCCV(Cs=[1], gammas=[0.1], max_time=t, **options) for t in (None, 1e6))
+    assert limited.fit(X[:1500], rare).best_score_ == plain.fit(X[:1500], rare).best_score_

@@ -50,6 +50,7 @@ def fitting(fit: Fit) -> Fit:
         with Workers(thread_count(estimator.n_jobs)):
             fit(draft, *args, **kwargs)
         del draft._deadline
+        draft._accept_parameters()
         estimator.__dict__ = vars(draft)
         return estimator
 
@@ -103,7 +104,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _storable_parameters(self) -> dict[str, Any]:
         """An object, such as a splitter or a RandomState, is left out. It only serves to refit."""
-        check_parameters(self, self._rules, allows_unsaved=True)  # or the file would not load
         plain = str | Number | np.generic | None
 
         def is_plain(value: Any) -> bool:
@@ -112,12 +112,21 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return isinstance(value, plain | dict)
 
         given = self.get_params(deep=False)
+        # A value that a refit has refused would make the file unreadable.
+        given |= {
+            k: v
+            for k, v in getattr(self, "_accepted", {}).items()
+            if not self._rules[k][0](given[k])
+        }
         given |= {
             k: list(v)
             for k, v in given.items()
             if k in ("Cs", "gammas") and np.ndim(v) and not is_plain(v)
         }
         return {name: value for name, value in given.items() if is_plain(value)}
+
+    def _accept_parameters(self) -> None:
+        self._accepted = {name: vars(self)[name] for name in self._rules if name in vars(self)}
 
     def _predictor(self) -> Predictor:
         raise NotImplementedError
@@ -134,6 +143,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.certificate_: Certificate | None = saved.predictor.certificate
 
     def _restore_inputs(self, saved: SavedEstimator) -> None:
+        self._accept_parameters()
         self.n_features_in_, self._first_index = saved.predictor.n_columns, saved.first_index
         if saved.feature_names is not None:
             self.feature_names_in_ = saved.feature_names

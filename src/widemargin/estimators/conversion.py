@@ -78,7 +78,8 @@ def _deciding_by(calibration: Calibration, estimator: Any) -> Any:
 
 def as_pipeline(table: TableModel) -> Any:
     """The target's scale goes into the coefficients."""
-    predictor, model, scale = table.predictor, table.predictor.model, table.target_scale
+    predictor, scale = table.widest_predictor, table.target_scale
+    model = predictor.model
     intercepts = model.intercepts * scale + table.target_centre
     name = "SVR" if predictor.classes is None else "SVC"
     parameters: dict[str, Any] = table.settings | {"kernel": predictor.kernel_name}

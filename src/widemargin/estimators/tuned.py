@@ -13,7 +13,6 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.data.rows import Rows
-from widemargin.data.twins import first_copies
 from widemargin.distributed.collections import collected
 from widemargin.estimators import validation
 from widemargin.estimators.base import Estimator, fitting
@@ -28,8 +27,9 @@ from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import warn
 from widemargin.training.class_weights import class_weights
 from widemargin.training.examples import Examples
-from widemargin.training.folds import Fold, leaders_of
+from widemargin.training.folds import Fold
 from widemargin.training.recipe import Recipe
+from widemargin.training.repeats import row_groups
 from widemargin.training.space import KernelChoice
 from widemargin.tuning.result import Search, Tried
 from widemargin.tuning.scoring import plain_scorer
@@ -121,14 +121,15 @@ class _Tuned(Estimator):
         """A number of folds keeps each group on one side or, with no groups, each row's copies."""
         splitter = check_cv(self.cv, labels, classifier=is_classifier(self))
         places = leaders = np.arange(len(labels))
-        if isinstance(self.cv, Integral | None):
-            if groups is not None:
-                grouped = StratifiedGroupKFold if is_classifier(self) else GroupKFold
-                splitter = grouped(splitter.n_splits)
-            else:
-                leaders = leaders_of(first_copies(rows), splitter.n_splits)
+        if isinstance(self.cv, Integral | None) and groups is not None:
+            grouped = StratifiedGroupKFold if is_classifier(self) else GroupKFold
+            splitter = grouped(min(splitter.n_splits, len(np.unique(groups))))
+        elif isinstance(self.cv, Integral | None):
+            leaders = row_groups(rows)
         dealt = np.flatnonzero(leaders == places)
-        if len(dealt) == len(places):
+        strata = labels[dealt] if is_classifier(self) else np.zeros(len(dealt))
+        are_few = len(dealt) < len(places) and np.unique_counts(strata)[1].max() < splitter.n_splits
+        if are_few or len(dealt) == len(places):
             splits = splitter.split(rows.matrix, labels, groups)
             folds = [Fold(places[train], places[test]) for train, test in splits]
         else:

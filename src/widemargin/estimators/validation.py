@@ -79,13 +79,9 @@ RULES: dict[str, Rule] = {
 }
 
 
-def check_parameters(
-    estimator: Any, rules: dict[str, Rule], *, allows_unsaved: bool = False
-) -> None:
+def check_parameters(estimator: Any, rules: dict[str, Rule]) -> None:
     for name, value in vars(estimator).items():
         if isinstance(value, Unsaved):
-            if allows_unsaved:
-                continue
             fault = f"was an object, which a model file does not hold. Call set_params({name}=...)"
         elif name in rules and not rules[name][0](value):
             fault = f"must be {rules[name][1]}. Got {value!r} instead"

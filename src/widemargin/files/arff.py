@@ -5,6 +5,7 @@ SciPy's reader takes no strings, and liac-arff no dates or comments after a decl
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 import polars as pl
@@ -14,8 +15,12 @@ from widemargin.runtime.arrays import Indices
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _OPENING = re.compile(r"(?:\s*+%.*+)*+\s*@relation\s", re.IGNORECASE)
-_ATTRIBUTE = re.compile(rf"(?im)^[ \t]*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{[^}}]*|\w+)")
+_ATTRIBUTE = re.compile(
+    rf"(?im)^[ \t]*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{[^}}]*|\w+)[ \t]*({_QUOTED}|[^\s%]*)"
+)
 _CELL = rf"{_QUOTED}|%.*|[^\s,]+"
+_JAVA_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d", "d": "%d"}
+_JAVA_FIELDS |= {"HH": "%H", "mm": "%M", "ss": "%S"}
 _NUMERIC = ("numeric", "real", "integer")
 
 
@@ -28,8 +33,8 @@ def read_arff(blocks: Iterator[str], encoding: str) -> Iterator[Table]:
     head, *body = re.split(r"(?im)^[ \t]*@data\b.*\n?", next(blocks), maxsplit=1)
     if not (body and (declared := _ATTRIBUTE.findall(head))):
         raise ValueError("The ARFF file lacks its @attribute lines or its @data line.")
-    names = _unquoted(pl.Series([name for name, _ in declared])).to_list()
-    kinds = [kind if kind[0] == "{" else kind.lower() for _, kind in declared]
+    names = _unquoted(pl.Series([name for name, *_ in declared])).to_list()
+    kinds = [kind if kind[0] == "{" else kind.lower() for _, kind, _ in declared]
     require_distinct(names)
     for name, kind in zip(names, kinds, strict=True):
         if kind[0] != "{" and kind not in (*_NUMERIC, "string", "date"):
@@ -42,6 +47,9 @@ def read_arff(blocks: Iterator[str], encoding: str) -> Iterator[Table]:
         cells, lines = _rows(text, lines_before, zeros)
         lines_before, n_rows = lines_before + text.count("\n"), n_rows + len(lines)
         columns = {name: cells.gather_every(len(names), k) for k, name in enumerate(names)}
+        for name, (_, kind, pattern) in zip(names, declared, strict=True):
+            if kind.lower() == "date" and pattern:
+                columns[name] = _dates(columns[name], pattern.strip("'\""))
         if len(lines):
             yield Table(columns, lines, categorical=nominal, strings=strings, dialect=dialect)
     if not n_rows:
@@ -61,6 +69,14 @@ def _rows(text: str, lines_before: int, zeros: list[str]) -> tuple[pl.Series, In
         )
     cells = rows.filter(lengths != 0).explode()
     return _unquoted(cells.set(cells == "?", None)), lines_before + 1 + lengths.nonzero()[0]
+
+
+def _dates(cells: pl.Series, pattern: str) -> pl.Series:
+    """By a Java date format. If that does not fit, they are left to be read as any other text."""
+    form = re.sub(r"([yMdHms])\1*|'", lambda run: _JAVA_FIELDS.get(run[0], ""), pattern)
+    with suppress(pl.exceptions.PolarsError):
+        return cells.str.to_datetime(form)
+    return cells
 
 
 def _in_full(line: str, zeros: list[str]) -> str:

@@ -20,13 +20,18 @@ def parse_dates(cells: pl.Series, *, day_first: bool) -> pl.Series:
     day = pl.col("day").str.replace_all("[년월일]", "-").str.replace(r"sept\b", "sep")
     day = pl.when(day.str.contains(_PLAUSIBLE)).then(day)
     clock = pl.col("clock").fill_null("0:00").str.replace_all(" ", "")
+    clock = clock.str.replace(r"^((00?|1[3-9]|2\d):[\d:.]+)[ap]m", "${1}")  # as in 14:06 PM
     texts = _parts(cells).select(
-        day=day.str.replace_all(r"[-/., ]+", "-").str.strip_suffix("-"),
-        clock="1970-01-01 " + clock.str.replace(r"^([^-+]*?)(z|utc)?$", "${1}+00"),
+        day=day.str.replace_all(r"[-/., ]+", "-")
+        .str.strip_suffix("-")
+        .str.replace("-69$", "-1969"),  # as POSIX has it
+        is_next_day=clock.str.starts_with("24:"),
+        clock="1970-01-01 "
+        + clock.str.replace("^24:", "0:").str.replace(r"^([^-+]*?)(z|utc)?$", "${1}+00"),
     )
     date = _first_fit("day", [f"{order}-%y", f"{order}-%Y", *_DAYS])
     time = _first_fit("clock", [f"%F {form}%#z" for form in _CLOCKS])
-    days = date.dt.epoch("d") + time.dt.epoch("us") / 86_400e6
+    days = date.dt.epoch("d") + pl.col("is_next_day") + time.dt.epoch("us") / 86_400e6
     return texts.select(pl.when(date.dt.year() >= FIRST_YEAR).then(days)).to_series().alias("")
 
 

@@ -13,7 +13,7 @@ from widemargin.files.layout import (
     find_ragged_line,
     kept_names,
 )
-from widemargin.files.separators import has_quoting, single_spaced
+from widemargin.files.separators import as_strict_csv
 from widemargin.files.table import Dialect, Expected, Reading, Table, stripped
 from widemargin.runtime.arrays import Indices
 from widemargin.runtime.threads import thread_map
@@ -57,24 +57,16 @@ def _rows(text: str, layout: Layout) -> tuple[list[pl.Series], Indices, int]:
 
 
 def _split(text: str, layout: Layout) -> pl.DataFrame:
-    if layout.separator == " ":
-        text = single_spaced(text)
-    elif (
-        '"' in text and f'{layout.separator} "' in text
-    ):  # a space before a quote would hide the quote
-        pieces, padded = text.split('"'), f"{layout.separator} "
-        pieces[::2] = [p[:-1] if p.endswith(padded) else p for p in pieces[::2]]  # outside quotes
-        text = '"'.join(pieces)
+    text = as_strict_csv(text, layout.separator)
     schema = {str(place): pl.String for place in range(len(layout.names))}
     # The first line sets the width for Polars, so it gets a full one.
     header = layout.separator.join(schema)
-    quote = '"' if has_quoting(text, layout.separator) else None
     try:
         return pl.read_csv(
             f"{header}\n{text}".encode(),
             separator=layout.separator,
             schema=schema,
-            quote_char=quote,
+            quote_char='"' if '"' in text else None,
         )
     except pl.exceptions.PolarsError as error:
         if line := find_ragged_line(text, layout):

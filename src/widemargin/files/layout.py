@@ -20,9 +20,8 @@ from widemargin.files.table import Expected, Reading, folded, require_distinct
 TITLES_SEARCHED = 20
 MAX_COLUMNS = 100_000
 
-MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "."]
-# A spreadsheet writes these where a formula has no value.
-MISSING += ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"]
+SHEET_ERRORS = ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"]
+MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", ".", *SHEET_ERRORS]
 # What may stand in a column of numbers.
 _NUMBER = re.compile(
     r"[-+−]?([.,]?\d[\d.,\s']*(e[-+]?\d+)?|inf(inity)?)|true|false|"
@@ -125,8 +124,9 @@ def _count_titles(records: list[Record], width: int) -> int:
     for count, (record, following) in enumerate(pairwise(records)):
         used = [cell for cell in record.cells if cell]
         below = [row.cells for row in records[count + 2 :] if row.cells != record.cells]
-        recurs = record.cells[0] in _column(below, 0) and _fits(record.cells, below, width)
-        if _NUMBER.fullmatch(used[0]) or recurs:
+        recurs = record.cells[0] in _column(below, 0)
+        is_row = recurs and all(_fits(own.cells, below, width) for own in (record, following))
+        if _NUMBER.fullmatch(used[0]) or is_row:
             return count
         is_sparse = len(used) < min(filled, max(2, filled - 1)) and len(used) <= max(2, filled / 2)
         is_irregular = len(record.cells) != width or used[0].startswith("#")
@@ -140,12 +140,12 @@ def _is_header(cells: list[str], body: list[list[str]]) -> bool:
     """Whether a record is unlike the rows below it."""
     named = [(cell, _column(body, place)) for place, cell in enumerate(cells) if cell]
     words = [(cell, below) for cell, below in named if not _NUMBER.fullmatch(cell)]
-    if len(words) == len(named) and any(_is_numeric(below) for _, below in words):
-        return True
-    if any(cell in below for cell, below in words):  # as the words in a row of data do
+    if len(words) == len(named):  # among words alone, a row of data has its columns' categories
+        recurs = [cell in below for cell, below in words if cell in below or _is_regular(below)]
+        is_like = 2 * sum(recurs) > len(words) or (any(recurs) and all(recurs))
+        return any(_is_numeric(below) for _, below in words) or not is_like
+    if any(cell in below for cell, below in words):
         return False
-    if len(words) == len(named):
-        return True
     # pandas numbers unnamed columns 0, 1, …, and writes whole floats as 5.0.
     numbered = named[: max(2, len(named) - 1)]
     is_counting = [cell for cell, _ in numbered] == [str(place) for place in range(len(numbered))]

@@ -1,7 +1,7 @@
 """The model file: a signature, a version, a checksum, and then MessagePack.
 
 Dataclasses are stored under the names of their fields, so those names are part of the format.
-Version 2 only added fields. Their defaults say what version 1 meant, and that is its migration.
+Version 2 only added fields, whose defaults say what version 1 meant.
 """
 
 import hashlib
@@ -9,7 +9,7 @@ import math
 import os
 import re
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, get_args
 
 import msgspec
@@ -34,6 +34,7 @@ class Stored:
 
     kind: str
     model: msgspec.Raw
+    version: int = VERSION
 
     def decode(self, layout: type[Value]) -> Value:
         """`layout` is a dataclass with a `check` method."""
@@ -68,7 +69,7 @@ def parse_model(data: bytes) -> Stored:
     if version < 1 or hashlib.sha256(body).digest() != checksum:
         raise ValueError("The model file is damaged or cut short: its checksum does not match.")
     try:
-        return msgspec.msgpack.decode(body, type=Stored)
+        return replace(msgspec.msgpack.decode(body, type=Stored), version=version)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise ValueError(f"The model file is not valid: {error}.") from error
 

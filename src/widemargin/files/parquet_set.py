@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -28,10 +29,10 @@ class Part:
     source: Path | bytes
     start: int  # in its file
     length: int
-    columns: tuple[str, ...]
+    columns: frozenset[str]
     first_row: int  # in the whole set
     categorical: frozenset[str]
-    hive_schema: dict[str, Any] | None = None  # of the folders named key=value
+    constants: pl.DataFrame | None = None  # one row, from the folders named key=value
 
     @property
     def title(self) -> str:
@@ -42,8 +43,13 @@ class Part:
         return len(self.columns)
 
     def frame(self) -> pl.DataFrame:
-        with _scanning(self.source, self.hive_schema) as scan:
-            return scan.slice(self.start, self.length).collect()[list(self.columns)]
+        with _scanning(self.source) as scan:
+            frame = scan.slice(self.start, self.length).collect()
+        if self.constants is None:
+            return frame
+        return frame.with_columns(
+            pl.lit(cell).first() for cell in self.constants if cell.name not in frame
+        )
 
     def read(self) -> Table:
         return self.table_of(self.frame())
@@ -83,15 +89,13 @@ def find_files(names: Sequence[str]) -> list[Path]:
 
 def find_parts(names: Sequence[str]) -> list[Part]:
     files, parts, first_row = find_files(names), list[Part](), 0
-    hive_schema, above = _hive_schema(files), _keys_above(names)
-    for file in files:
+    for file, constants in zip(files, _partitions(files, names), strict=True):
         try:
-            new = parts_of(file, PART_CELLS, first_row, hive_schema)
+            new = parts_of(file, PART_CELLS, first_row, constants)
         except ValueError as error:
             raise ValueError(f"In {file}: {error}") from error
-        new = [replace(p, columns=tuple(c for c in p.columns if c not in above)) for p in new]
         parts += new
-        if new and (odd := sorted(set(new[0].columns) ^ set(parts[0].columns))):
+        if new and (odd := sorted(new[0].columns ^ parts[0].columns)):
             raise ValueError(f"Only one of {parts[0].title} and {file} has a column {odd[0]!r}.")
         first_row += sum(part.length for part in new)
     if not parts:
@@ -100,17 +104,17 @@ def find_parts(names: Sequence[str]) -> list[Part]:
 
 
 def parts_of(
-    source: Path | bytes, n_cells: int, first_row: int = 0, hive_schema: Any = None
+    source: Path | bytes, n_cells: int, first_row: int = 0, constants: Any = None
 ) -> list[Part]:
-    with _scanning(source, hive_schema) as scan:
-        count, columns = scan.select(pl.len()).collect().item(), tuple(scan.collect_schema())
+    with _scanning(source) as scan:
+        count, columns = scan.select(pl.len()).collect().item(), frozenset(scan.collect_schema())
         notes = pl.read_parquet_metadata(source if isinstance(source, Path) else io.BytesIO(source))
     # Parquet has no categories of numbers, so pandas notes them apart.
     declared = json.loads(notes.get("pandas", "{}")).get("columns", [])
     categorical = frozenset(c["field_name"] for c in declared if c["pandas_type"] == "categorical")
     length = max(1, n_cells // max(1, len(columns)))
     return [
-        Part(source, k, min(length, count - k), columns, first_row + k, categorical, hive_schema)
+        Part(source, k, min(length, count - k), columns, first_row + k, categorical, constants)
         for k in range(0, count, length)
     ]
 
@@ -119,24 +123,21 @@ def whole_table(parts: Sequence[Part]) -> Table:
     return parts[0].table_of(joined_frames([part.frame() for part in parts]))
 
 
-def _hive_schema(files: list[Path]) -> dict[str, Any] | None:
-    """The folders' keys, with the types that Polars finds for them over all the files."""
-    if not (keys := {key for file in files for key in _keys(file.parent.parts)}):
-        return None
+def _partitions(files: list[Path], names: Sequence[str]) -> list[pl.DataFrame | None]:
+    """For each file, what Polars reads from its folders below those that the user named."""
+    roots = (
+        takewhile(lambda n: not glob.has_magic(n), Path(name).absolute().parts) for name in names
+    )
+    depth = len(Path(os.path.commonpath([Path(*root) for root in roots])).parts)
+    keys = [name.partition("=")[0] for name in files[0].parent.parts if "=" in name]
+    own = keys[sum("=" in name for name in files[0].parts[:depth]) :]
+    if not any("=" in name for file in files for name in file.parent.parts[depth:]):
+        return [None] * len(files)
     with _explained():
-        schema = pl.scan_parquet(files, glob=False, hive_partitioning=True).collect_schema()
-    return {name: kind for name, kind in schema.items() if name in keys} or None
-
-
-def _keys_above(names: Sequence[str]) -> set[str]:
-    """Only the folders below those that the user named can be columns."""
-    paths = (Path(name).absolute().parts for name in names)
-    roots = [Path(*takewhile(lambda part: not glob.has_magic(part), path)) for path in paths]
-    return _keys(Path(os.path.commonpath(roots)).parts)
-
-
-def _keys(folders: Sequence[str]) -> set[str]:
-    return {unquote(name.partition("=")[0]) for name in folders if "=" in name}
+        scan = partial(pl.scan_parquet, glob=False, hive_partitioning=True)
+        schema = scan(files).collect_schema()  # whose types suit all the files
+        typed = partial(scan, hive_schema={key: schema[key] for key in keys})
+        return [typed(file).head(1).collect()[own].rename(unquote) for file in files]
 
 
 def joined_frames(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -151,12 +152,10 @@ def joined_frames(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 
 @contextmanager
-def _scanning(source: Path | bytes, hive_schema: Any) -> Iterator[pl.LazyFrame]:
+def _scanning(source: Path | bytes) -> Iterator[pl.LazyFrame]:
     file = source.absolute() if isinstance(source, Path) else io.BytesIO(source)
     with _explained():
-        yield pl.scan_parquet(
-            file, glob=False, hive_partitioning=bool(hive_schema), hive_schema=hive_schema
-        )
+        yield pl.scan_parquet(file, glob=False, hive_partitioning=False)
 
 
 @contextmanager

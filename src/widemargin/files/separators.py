@@ -5,14 +5,14 @@ import io
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from itertools import dropwhile, islice
 
 import polars as pl
 
 SEPARATORS = "\t;|, "  # on a tie the earlier wins, since commas and spaces also occur inside cells
 RECORDS_SAMPLED = 200
-_SEVERAL_CELLS = re.compile(r"[\d.][ \t]{2,}\S|\S[ \t]{2,}[-\d.]|^-?[\d.]+([ \t]-?[\d.]+)+$")
+_SEVERAL_CELLS = re.compile(r"[\d.][ \t]{2,}\S|^(?!-?\d{1,3}( \d{3})+\b)-?[\d.]+([ \t]-?[\d.]+)+$")
+_JOINED_BY_COMMA = re.compile(r"(?!-?[\d.]+,\d+$)\S*,\S*")  # unlike a number, or words in quotes
 _QUOTED_WORD = re.compile(r"""((?<!\S)(?:"(?:[^"\n]|"")*+"|'[^"'\n]*')(?!\S))""")
 
 
@@ -34,10 +34,14 @@ def likeliest_separator(samples: dict[str, list[Record]]) -> str:
     """Any prose has spaces, so they win only where the best other mark leaves cells joined."""
     shares = {mark: _regularity(records) for mark, records in samples.items()}
     best = max(samples, key=lambda mark: shares[mark] / (4 if mark == " " else 1))
-    n_joined = sum(any(map(_SEVERAL_CELLS.search, record.cells)) for record in samples[best])
-    if 2 * n_joined > len(samples[best]):
-        return " " if shares.get(" ", 0) >= shares[best] > 0 else best
-    return " " if best == "\t" and shares.get(" ", 0) == 1 > shares[best] else best
+    records, by_spaces = samples[best], samples.get(" ", [])
+    if best == "," and any(_JOINED_BY_COMMA.fullmatch(c) for row in by_spaces for c in row.cells):
+        return best
+    n_joined = sum(any(map(_SEVERAL_CELLS.search, record.cells)) for record in records)
+    if best in "\t," and 2 * n_joined > len(records):
+        return " " if _regularity(by_spaces) >= shares[best] > 0 else best
+    below_titles = list(dropwhile(lambda record: len(record.cells) == 1, records))
+    return " " if best == "\t" and _regularity(by_spaces) == 1 > _regularity(below_titles) else best
 
 
 def usual_width(records: list[Record]) -> int:
@@ -45,38 +49,43 @@ def usual_width(records: list[Record]) -> int:
     return max(counts, key=lambda width: (counts[width] * (width > 1), width))
 
 
-def single_spaced(text: str) -> str:
-    """Columns that were lined up with spaces and tabs, with one space between their cells."""
+def as_strict_csv(text: str, separator: str) -> str:
+    """With one separator between cells, and quotation marks only around a cell or doubled in it."""
+    if separator == " ":
+        text = _single_spaced(text)
+    if '"' not in text:
+        return text
+    mark = f"\\x{ord(separator):02x}"
+    # Tabs seldom come with quoting, so there a cell that would span both cells and lines is none.
+    quoted = '"(?:[^"\\n]|"")*"|"(?:[^"\\t]|"")*"' if separator == "\t" else '"(?:[^"]|"")*"'
+    cell = f'(?:{quoted}|[^"{mark}\\n]*)'
+    if pl.Series([text]).str.contains(f"^{cell}(?:[{mark}\\n]{cell})*$").item():
+        return text
+    padding, start = " *" * (separator != " "), f"(?<![^{mark}\\n])"
+    pieces = re.split(
+        f"{start}{padding}({quoted.replace(')*', ')*+')}){padding}(?![^{mark}\\n])", text
+    )
+    # Among commas, a mark that opens a cell and is never closed is left to be refused.
+    unclosed = '(?!"[^",\\n]*(?:,|\\n|$))' * (separator == ",")
+    stray = re.compile(f'{start}{unclosed}[^"{mark}\\n]*+"[^{mark}\\n]*')
+    pieces[::2] = [stray.sub(_quoted, piece) if '"' in piece else piece for piece in pieces[::2]]
+    return "".join(pieces)
+
+
+def _quoted(cell: re.Match[str]) -> str:
+    return '"' + cell[0].replace('"', '""') + '"'
+
+
+def _single_spaced(text: str) -> str:
+    """Columns that were lined up with spaces and tabs."""
     pieces = _QUOTED_WORD.split(text) if '"' in text or "'" in text else [text]
     pieces[::2] = pl.Series(pieces[::2]).str.replace_all(r"[ \t]+", " ").to_list()
     pieces[1::2] = [f'"{piece[1:-1]}"' for piece in pieces[1::2]]
     return str(pl.Series(["".join(pieces)]).str.replace_all(r"(?m)^ | $", "").item())
 
 
-def has_quoting(text: str, separator: str) -> bool:
-    """Whether quotation marks enclose cells, and are not just text.
-
-    They are text if no cell starts with one, as with inches. Outside CSV proper they also are if
-    each that its line leaves open is in a whole row, and so is the next line.
-    """
-    starts = f'{separator}"', f'{separator} "', '\n"'
-    if '"' not in text or not (text[0] == '"' or any(start in text for start in starts)):
-        return False
-    mark = re.escape(separator)
-    closed = rf'(?<![^{mark}\n])"(?:[^"\n]|"")*+" *(?![^{mark}\n])'
-    lines = [] if separator in ", " else re.sub(closed, "", text).split("\n")
-    counts = [line.count(separator) for line in lines]
-    opened = [k for k, line in enumerate(lines) if line[:1] == '"' or f'{separator}"' in line]
-    usual = Counter(counts).most_common(1)[0][0] if opened else 0
-    return not usual or any(
-        counts[k] != usual and lines[k] for start in opened for k in range(len(lines))[start:][:2]
-    )
-
-
 def _sample(text: str, separator: str) -> list[Record]:
-    lines = io.StringIO(single_spaced(text) if separator == " " else text)
-    quoting: Any = csv.QUOTE_MINIMAL if has_quoting(lines.getvalue(), separator) else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)
+    reader = csv.reader(io.StringIO(as_strict_csv(text, separator)), delimiter=separator)
     records, lines_before = [], 0
     try:
         for cells in islice(reader, RECORDS_SAMPLED):

@@ -69,7 +69,7 @@ def find_encoding(data: bytes, usual: str | None = None) -> str:
     found = chardet.detect(
         data if data.count(0, 0, 64) > 2 else _distinct_words(data),  # UTF-16 has zeros throughout
         include_encodings=[*UNICODE, *pages],
-        no_match_encoding=None,
+        no_match_encoding=usual if usual in CODE_PAGES else "cp1252",  # for a lone sign, such as €
         compat_names=False,
         prefer_superset=True,
     )

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 from datetime import date, datetime, time, timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,9 +41,12 @@ def read_sheet(data: bytes, reading: Reading, expected: Expected) -> Table:
     ]
     decimal = reading.decimal or decimal_mark(as_text, mixed, expected.dialect.decimal)
     columns = [_typed(column, text, decimal) for column, text in zip(cells, texts, strict=True)]
-    named = {name: columns[k] for k, name in kept_names(columns, layout.names, expected).items()}
+    names = kept_names(columns, layout.names, expected)
+    named = {name: columns[k] for k, name in names.items()}
+    shown = {name: partial(_shown, cells[k]) for k, name in names.items()}
     n_blank = int(lines[-1]) - layout.lines_before - len(lines)
-    return Table(named, lines, dialect=Dialect(has_header=header is not None), n_blank=n_blank)
+    dialect = Dialect(has_header=header is not None)
+    return Table(named, lines, shown=shown, dialect=dialect, n_blank=n_blank)
 
 
 def _typed(cells: tuple[Any, ...], texts: pl.Series, decimal: str | None) -> pl.Series:
@@ -56,6 +60,10 @@ def _typed(cells: tuple[Any, ...], texts: pl.Series, decimal: str | None) -> pl.
             return numbers.cast(pl.Int64) if is_whole else numbers
     elif len(kinds) == 1 and not has_word.any():
         return pl.Series(values)
+    return _shown(cells)
+
+
+def _shown(cells: tuple[Any, ...]) -> pl.Series:
     return _texts(list(map(_text, cells)))
 
 

@@ -3,8 +3,8 @@
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -70,6 +70,8 @@ class Table:
     is_typed: bool = False  # a frame, whose rows count from 0; lines of a text file count from 1
     categorical: frozenset[str] = frozenset()  # the columns that the source declares so
     strings: frozenset[str] = frozenset()  # those declared as text, which is never numbers
+    # A sheet's typed columns as they are shown, which is how they read if taken for categories.
+    shown: Mapping[str, Callable[[], pl.Series]] = field(default_factory=dict)
     dialect: Dialect = Dialect()
     n_blank: int = 0  # rows between the others that were skipped
 

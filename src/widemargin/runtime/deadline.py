@@ -32,6 +32,9 @@ class Deadline:
         """An earlier one, after this fraction of the time that is left."""
         return self._after(fraction * self.seconds_left)
 
+    def sooner(self, seconds: float) -> "Deadline":
+        return self._after(self.seconds_left - seconds)
+
     def for_one_of(self, n_solves: float) -> "Deadline":
         """That of the next of so many solves."""
         return self

@@ -62,7 +62,9 @@ class TextColumn:
 
     def read(self, table: Table) -> pl.Series:
         """Each cell's key. That of a missing cell is the empty string."""
-        cells = as_text(table.columns[table.find_column(self.name)])
+        cells = as_text(table.columns[name := table.find_column(self.name)])
+        if name in table.shown:
+            cells = table.shown[name]().set(cells.is_null(), None)
         return by_value(cells, self._key).fill_null("")
 
     def _key(self, cells: pl.Series) -> pl.Series:

@@ -1,7 +1,7 @@
 """From cells to rows of numbers: gaps filled, numbers standardised, a column for each category."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,12 +13,10 @@ from scipy import sparse
 from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.forks import cached_property
+from widemargin.tables.categories import choose_categories, count_keys
 from widemargin.tables.columns import Cells
 from widemargin.tables.spread import Spread
 
-MAX_CATEGORIES = 10_000  # the commonest of a column
-# A category with fewer rows than both of these is too rare to learn from, and may name a person.
-RARE_ROWS, RARE_SHARE = 10, 0.02
 SPARSE_FROM = 8  # encoded columns for each column of the table
 FAR = 3  # deviations beyond the training range
 
@@ -33,7 +31,7 @@ class Profile(NamedTuple):
 
     @classmethod
     def of(cls, cells: Cells) -> "Profile":
-        X, categories = cells.numbers, [_commonest(keys) for keys in cells.texts]
+        X, categories = cells.numbers, [count_keys(keys) for keys in cells.texts]
         n_stored = X.count_nonzero(0) if sparse.issparse(X) else None
         return cls(Spread.of(X), n_stored, categories, X.shape[0])
 
@@ -53,7 +51,13 @@ class Encoder:
     pools: dict[int, float] = field(default_factory=dict)
 
     @classmethod
-    def learn(cls, profiles: Sequence[Profile], *, standardises: bool) -> "Encoder":
+    def learn(
+        cls,
+        profiles: Sequence[Profile],
+        vocabulary: Sequence[frozenset[str]],
+        *,
+        standardises: bool,
+    ) -> "Encoder":
         pooled = Spread.pooled([profile.spread for profile in profiles])
         (count, mean, deviation), low, high = pooled.usual if standardises else pooled.whole
         centre, spread = mean, np.where(low < high, deviation, 0.0)
@@ -66,9 +70,8 @@ class Encoder:
             )  # which fills nothing in
         scale = np.where(spread > 0, spread, 1.0) if standardises else np.ones_like(mean)
         n_rows, categories, pools = sum(profile.n_rows for profile in profiles), [], {}
-        for place, parts in enumerate(zip(*(p.categories for p in profiles), strict=True)):
-            counts = sum(parts, Counter[str]()).most_common(MAX_CATEGORIES)
-            kept = {key: n for key, n in counts if not (key and is_rare(n, n_rows))}
+        for place, (counts, known) in enumerate(zip(_added(profiles), vocabulary, strict=True)):
+            kept = {key: count for key, count in counts.items() if key in known}
             categories.append(tuple(sorted(kept)))
             if n_pooled := n_rows - sum(kept.values()):
                 pools[place] = n_pooled / n_rows
@@ -142,10 +145,15 @@ class Encoder:
         return X.row[is_far], X.col[is_far]
 
 
-def is_rare(count: int, n_rows: int) -> bool:
-    return count < min(RARE_ROWS, RARE_SHARE * n_rows)
+def vocabularies(profiles: Sequence[Profile], cells: Cells, truths: Array) -> list[frozenset[str]]:
+    """Each text column's own categories. They are chosen once, for every fold alike."""
+    n_rows = sum(profile.n_rows for profile in profiles)
+    return [
+        choose_categories(counts, n_rows, keys, truths)
+        for counts, keys in zip(_added(profiles), cells.texts, strict=True)
+    ]
 
 
-def _commonest(keys: pl.Series) -> Counter[str]:
-    counts = keys.alias("key").value_counts().sort("count", "key", descending=[True, False])
-    return Counter(dict(counts.head(2 * MAX_CATEGORIES).iter_rows()))
+def _added(profiles: Sequence[Profile]) -> Iterator[Counter[str]]:
+    columns = zip(*(profile.categories for profile in profiles), strict=True)
+    return (sum(parts, Counter[str]()) for parts in columns)

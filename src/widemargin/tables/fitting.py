@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.data.twins import first_copies
 from widemargin.distributed.collections import collected
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch, read_whole
@@ -24,7 +23,7 @@ from widemargin.runtime.threads import Workers, thread_count
 from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.settings import Settings
 from widemargin.tables.columns import Cells, Schema
-from widemargin.tables.encoder import Encoder, Profile
+from widemargin.tables.encoder import Encoder, Profile, vocabularies
 from widemargin.tables.evaluation import evaluate
 from widemargin.tables.inference import Omission, infer_schema, libsvm_schema
 from widemargin.tables.model import TableModel
@@ -37,6 +36,7 @@ from widemargin.tables.target import Target, choose_target, labelled, tally, tas
 from widemargin.training.examples import Examples
 from widemargin.training.folds import Fold, deal, make_folds
 from widemargin.training.recipe import Recipe, train
+from widemargin.training.repeats import row_groups
 from widemargin.tuning.result import Search
 from widemargin.tuning.scoring import plain_scorer
 from widemargin.tuning.search import search
@@ -109,7 +109,8 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
     schema, omissions = choose_schema(features, reading, options)
     cells = schema.read(features, reading, STRAY_ADVICE)
 
-    width = Encoder.learn([profile := Profile.of(cells)], standardises=False).width
+    vocabulary = vocabularies([profile := Profile.of(cells)], cells, truths)
+    width = Encoder.learn([profile], vocabulary, standardises=False).width
     n_entries = cells.numbers.size + len(batch) * len(cells.texts)
     recipe, reason = options.recipe(target, (len(batch), width), n_entries / len(batch) / width)
     if schema.indices is not None:  # LIBSVM counts the indices that no training row uses
@@ -119,7 +120,7 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
         schema = replace(schema, counts_other_indices=is_literal)
     options = replace(options, class_weight=options.class_weights(target, reading))
     with options.solving() as (settings, progress):
-        job = _Job(schema, target, cells, profile, truths, options, settings, progress)
+        job = _Job(schema, target, cells, profile, vocabulary, truths, options, settings, progress)
         (model, recipe, found), evaluation = job.run(recipe)
     remarks = [
         *on_target(target, options, Spread.of(truths[:, None] * 1.0), counts, reading),
@@ -183,7 +184,7 @@ def tuned(
         Study(
             examples, recipe, partial(plain_scorer, is_balanced=options.class_weight == "balanced")
         ),
-        make_folds(examples.targets, first_copies(examples.rows), options.seed),
+        make_folds(examples.targets, row_groups(examples.rows), options.seed),
         settings,
         progress,
         Cs=None if options.C is None else [options.C],
@@ -231,6 +232,7 @@ class _Job:
     target: Target
     cells: Cells
     profile: Profile  # of all the cells
+    vocabulary: list[frozenset[str]]
     truths: Array  # class codes or values
     options: Options
     settings: Settings
@@ -265,10 +267,10 @@ class _Job:
         return best, evaluate(self.target, self.truths[rows], answers, n_folds)
 
     def _folds(self) -> list[Fold]:
-        copies, count = first_copies(self._whole[0].rows), len(self.truths)
+        groups, count = row_groups(self._whole[0].rows), len(self.truths)
         if count < HOLD_OUT_FROM:
-            return make_folds(self.truths, copies, self.options.seed)
-        hands = deal(self.truths, copies, max(5, count // HELD_OUT_ROWS), self.options.seed)
+            return make_folds(self.truths, groups, self.options.seed)
+        hands = deal(self.truths, groups, max(5, count // HELD_OUT_ROWS), self.options.seed)
         return [Fold(hands.nonzero()[0], (hands == 0).nonzero()[0])]
 
     def _answer(self, model: TableModel, rows: Indices) -> Iterator[tuple[Indices, Array]]:
@@ -290,7 +292,7 @@ class _Job:
         cells, profile = self.cells, self.profile
         if len(index) < len(self.truths):
             profile = Profile.of(cells := cells.take(index))
-        encoder = Encoder.learn([profile], standardises=self.options.scale)
+        encoder = Encoder.learn([profile], self.vocabulary, standardises=self.options.scale)
         targets, centre, scale = self.truths[index], 0.0, 1.0
         if self.target.classes is None:
             centre, scale = target_frame(Spread.of(targets[:, None]), self.options)

@@ -12,6 +12,7 @@ from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.numbers import is_missing, parse_numbers
 from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Indices
+from widemargin.tables.categories import is_rare
 from widemargin.tables.columns import (
     NumberColumn,
     Schema,
@@ -20,7 +21,6 @@ from widemargin.tables.columns import (
     may_ignore_case,
     text_keys,
 )
-from widemargin.tables.encoder import is_rare
 
 SPARSE_BELOW = 0.2  # the share of a LIBSVM file's values that are not zero
 CELLS_SAMPLED = 2000  # to tell a column's kind
@@ -102,7 +102,8 @@ def _column(
         if present.dtype.is_temporal():
             return NumberColumn(name, is_date=True)
         if is_mostly_numbers(sample, reading):
-            is_text = name in table.strings or _are_codes(sample, reading, is_typed=table.is_typed)
+            is_typed = table.dialect.separator is None  # a frame or a sheet
+            is_text = name in table.strings or _are_codes(sample, reading, is_typed=is_typed)
             return _text_column(table, name, present) if is_text else NumberColumn(name)
         may_be_dates = sample.str.contains(r"\d\D+\w+\D+\d|\d\W+\d").any()
         if may_be_dates and any(
@@ -126,18 +127,17 @@ def _are_codes(sample: pl.Series, reading: Reading, *, is_typed: bool) -> bool:
     if sample.dtype != pl.String:
         return False
     is_word = parse_numbers(sample, reading.decimal).is_null()
-    if not sample.filter(~is_word).str.contains(r"^\d+$").all():
-        return False
-    if is_typed and sample.str.contains(r"^0\d+$").any():  # kept as text for the sake of its zeros
-        return True
-    words = sample.filter(is_word)
+    words, are_digits = sample.filter(is_word), sample.filter(~is_word).str.contains(r"^\d+$").all()
+    if is_typed and are_digits and sample.str.contains(r"^0\d+$").any():
+        return True  # they were stored as text for the sake of their zeros
     if len(words) < max(LEAST_CODES, CODES_SHARE * len(sample)):
         return False
-    if sample.n_unique() <= FEW_LEVELS:  # such as 1, 2, 3+
-        return True
-    # A unit or a bound, as in 12 kg or <5, makes no code.
-    codes = words.filter(words.str.contains(r"\d") & ~words.str.contains(r"^[<>~≤≥]|^\d+ ?\D{2,}$"))
-    return 2 * len(codes) > len(words) and codes.n_unique() >= LEAST_CODES
+    if are_digits and sample.n_unique() <= FEW_LEVELS:  # such as 1, 2, 3+
+        return LEAST_CODES * words.n_unique() <= len(words)
+    # A code starts with a capital, or ends with one of several. A unit is the same each time.
+    has_suffixes = words.str.extract(r"^\d+([A-Z])$").drop_nulls().n_unique() >= LEAST_CODES
+    codes = words.filter(words.str.contains(r"^[A-Z].*\d" + r"|^\d+[A-Z]$" * has_suffixes))
+    return 2 * len(codes) > len(words) and codes.n_unique() > 1
 
 
 def _unit(sample: pl.Series, reading: Reading) -> str | None:

@@ -7,6 +7,7 @@ from widemargin.files.model_file import parse_model
 from widemargin.files.saved_estimator import SavedEstimator
 from widemargin.files.source import byte_blocks, joined
 from widemargin.tables import model
+from widemargin.tables.migration import from_version_1
 from widemargin.tables.model import TableModel
 
 _LAYOUTS = {model.KIND: TableModel, saved_estimator.KIND: SavedEstimator}
@@ -21,7 +22,8 @@ def read_model(
     stored = parse_model(data)
     if stored.kind not in _LAYOUTS:
         raise ValueError(f"The model file holds an unknown kind of model, {stored.kind[:40]!r}.")
-    return stored.decode(_LAYOUTS[stored.kind])
+    found: TableModel | SavedEstimator = stored.decode(_LAYOUTS[stored.kind])
+    return from_version_1(found) if stored.version == 1 and isinstance(found, TableModel) else found
 
 
 def as_table_model(found: TableModel | SavedEstimator) -> TableModel:

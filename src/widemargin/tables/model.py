@@ -106,8 +106,14 @@ class TableModel:
         return self.predictor_for(rows).distances(rows, thread_count())
 
     def transform(self, data: Any, **reading: Any) -> Any:
-        """The encoded rows, as the machine sees them: an array, or CSR if they are mostly zeros."""
-        matrix = self._rows(data, reading)[0].matrix[:, : self.encoder.width]
+        """The encoded rows, as the machine sees them: an array, or CSR if they are mostly zeros.
+
+        If indices that the model lacks count in its distances, a last column holds their length.
+        """
+        rows = self._rows(data, reading)[0]
+        if self.schema.counts_other_indices and rows.n_columns == self.encoder.width:
+            rows = rows.with_column(np.zeros(len(rows)))
+        matrix = rows.matrix
         if sparse.issparse(matrix):  # scikit-learn's SVMs take only 32-bit indices
             matrix.indices, matrix.indptr = sparse.safely_cast_index_arrays(matrix)
         return matrix
@@ -133,12 +139,15 @@ class TableModel:
 
     def predictor_for(self, rows: Rows) -> Predictor:
         """Encoded rows have one more column if the data has indices that the model lacks."""
-        return self._widened if rows.n_columns > self.encoder.width else self.predictor
+        return self.widest_predictor if rows.n_columns > self.encoder.width else self.predictor
 
     @cached_property
-    def _widened(self) -> Predictor:
-        assert self.predictor.kernel_model is not None
-        return replace(self.predictor, kernel_model=self.predictor.kernel_model.widened())
+    def widest_predictor(self) -> Predictor:
+        """The one for what `transform` gives."""
+        model, width = self.predictor.kernel_model, self.encoder.width + 1
+        if model is None or not self.schema.counts_other_indices:
+            return self.predictor
+        return replace(self.predictor, n_columns=width, kernel_model=model.widened())
 
     def check(self) -> None:
         """Refuse parts that do not fit together, as only a tampered file can have."""

@@ -39,7 +39,7 @@ def on_target(
 
 
 def on_placeholders(schema: Schema, cells: Cells, target: Target, truths: Array) -> Iterator[str]:
-    """Of whole numbers such as -999, that recur far beyond all the others in their column."""
+    """Of numbers such as -999, that recur far beyond all the others in their column."""
     columns = [] if schema.is_sparse else [*zip(schema.number_names, cells.numbers.T, strict=True)]
     columns += [(target.name, truths)] * (target.classes is None)
     found = ((name, _placeholder(values)) for name, values in columns)
@@ -53,21 +53,6 @@ def on_placeholders(schema: Schema, cells: Cells, target: Target, truths: Array)
 def without_cells(remark: str) -> str:
     """For a page that is to hold no row's values."""
     return re.sub(r", reaching [^,]+", "", remark)
-
-
-def _placeholder(values: Floats) -> float | None:
-    values = values[:: 1 + len(values) // ROWS_EXAMINED]
-    values = values[~np.isnan(values)]
-    for end in (values.min(), values.max()) if len(values) > PLACEHOLDER_AMONG else ():
-        if end % 1 == 0 and len(others := values[values != end]) + 1 < len(values):
-            # A long tail of counts or amounts also ends in gaps, though not in such wide ones.
-            least_gap = max(PLACEHOLDER_GAP * others.std(), np.ptp(others) * (end > 0))
-            if (
-                len(np.unique(others)) >= PLACEHOLDER_AMONG
-                and np.abs(others - end).min() > least_gap
-            ):
-                return float(end)
-    return None
 
 
 def on_features(
@@ -98,3 +83,16 @@ def _wild(name: str | int, spread: Spread, column: int) -> str:
     count, wildest = spread.wild_cells(column)
     cells = "1 cell" if count == 1 else f"{count:,} cells"
     return f"Column {name!r} has {cells} very far from the rest, reaching {wildest:.12g}"
+
+
+def _placeholder(values: Floats) -> float | None:
+    values = values[:: 1 + len(values) // ROWS_EXAMINED]
+    values = values[~np.isnan(values)]
+    for end in (values.min(), values.max()) if len(values) else ():
+        others = values[values != end]
+        if len(others) + 1 < len(values) and len(np.unique(others)) >= PLACEHOLDER_AMONG:
+            # A long tail of counts or amounts also ends in gaps, though not in such wide ones.
+            least_gap = max(PLACEHOLDER_GAP * others.std(), np.ptp(others) * (end > 0))
+            if np.abs(others - end).min() > least_gap:
+                return float(end)
+    return None

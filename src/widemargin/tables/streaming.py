@@ -1,5 +1,6 @@
 """A table model from a set of Parquet files that need not fit in memory."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import Chunk, Chunks
 from widemargin.distributed.collections import require_room
 from widemargin.distributed.survey import Survey
@@ -24,10 +26,9 @@ from widemargin.solvers.certificate import Certificate
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.settings import Settings
 from widemargin.tables.columns import Schema
-from widemargin.tables.encoder import Encoder, Profile
+from widemargin.tables.encoder import Encoder, Profile, vocabularies
 from widemargin.tables.evaluation import evaluate
 from widemargin.tables.fitting import (
-    FIT_SHARE,
     HELD_OUT_ROWS,
     HOLD_OUT_FROM,
     STRAY_ADVICE,
@@ -51,13 +52,14 @@ from widemargin.tables.target import Target, choose_target, labelled, pooled_tal
 from widemargin.training.calibration import calibrate_scores
 from widemargin.training.class_weights import class_factors, class_weights
 from widemargin.training.examples import Examples
-from widemargin.training.folds import is_common
 from widemargin.training.linear import LinearFit
 from widemargin.training.passes import fit_hard_margin_in_passes, fit_planes_in_passes
 from widemargin.training.recipe import Recipe, primal_settings
+from widemargin.training.repeats import row_groups
 
 GLIMPSE_CELLS, GLIMPSE_ROWS = 1 << 21, 20_000
 TUNING_ROWS = 100_000
+LAST_PASSES = 2
 
 
 class Glimpse(NamedTuple):
@@ -117,26 +119,30 @@ def fit_parts(
 
     schema, omissions = choose_schema(seen.features, seen.reading, options)
     options = replace(options, class_weight=options.class_weights(seen.target, seen.reading))
-    hashes, n_copies = np.unique_counts(_row_hashes(seen.sample, schema))
-    one_in, common = max(5, n_rows // HELD_OUT_ROWS), hashes[is_common(n_copies)]
+    one_in, common = max(5, n_rows // HELD_OUT_ROWS), _common_rows(seen.sample, schema)
     reader = _Reader(schema, seen.target, seen.reading, one_in, options.seed, common)
     with options.solving() as (settings, progress):
+        start = time.monotonic()
         looks: Any = seen.tables.map(reader.look)
+        # A fit in passes takes a few more to stop, and one to be scored.
+        deadline = settings.deadline.sooner(LAST_PASSES * (time.monotonic() - start))
         if seen.target.classes is None:
             refuse_total([sums for *_, sums in looks], f"The last row, column {seen.target.name!r}")
-        trial = reader.learn([kept for kept, *_ in looks if kept], options, skips_held_out=True)
-        everything = [profile for look in looks for profile in look[:2] if profile]
-        final = reader.learn(everything, options, skips_held_out=False)
-        job, found = _Job(seen, options, settings, progress), None
+        everything = [learned for look in looks for learned in look[:2] if learned]
+        profiles, spreads = zip(*everything, strict=True)
+        cells = schema.read(seen.sample, seen.reading)
+        truths = seen.target.read(seen.sample, seen.reading)
+        learn = partial(reader.learn, vocabularies(profiles, cells, truths), options)
+        trial = replace(learn([kept for kept, *_ in looks if kept]), skips_held_out=True)
+        sooner = replace(settings, deadline=deadline)
+        job, found, final = _Job(seen, options, sooner, progress), None, learn(everything)
         if options.tune:
-            recipe, found = tuned(job.sample(trial), recipe, options, settings, progress)
+            recipe, found = tuned(job.sample(trial), recipe, options, sooner, progress)
         model, evaluation = job.fit_and_score(final, trial, recipe, n_rows)
-    cells = schema.read(seen.sample, seen.reading)
-    profiles, spreads = zip(*everything, strict=True)
     remarks = [
         *on_target(seen.target, options, Spread.pooled(spreads), seen.counts, seen.reading),
         *on_features(schema, model.encoder, options, profiles, n_rows),
-        *on_placeholders(schema, cells, seen.target, seen.target.read(seen.sample, seen.reading)),
+        *on_placeholders(schema, cells, seen.target, truths),
         *filter(None, [reason]),
     ]
     return summarised(model, n_rows, recipe, evaluation, found, omissions, remarks), seen.sample
@@ -146,6 +152,17 @@ def _row_hashes(table: Table, schema: Schema) -> Array:
     """Equal for rows with equal features, in whichever part they lie."""
     columns = {str(k): table.columns[name] for k, name in enumerate(schema.names)}
     return pl.DataFrame(columns).hash_rows().to_numpy()
+
+
+def _common_rows(sample: Table, schema: Schema) -> Array | None:
+    """The hashes of the repeated rows that a sample shows may be split, or None if all may."""
+    ranks = [sample.columns[name].rank("dense").fill_null(0) for name in schema.names]
+    groups, hashes = row_groups(Rows(np.column_stack(ranks) * 1.0)), _row_hashes(sample, schema)
+    repeated, n_groups = np.unique_counts(hashes[np.unique(groups)])
+    is_all_split = len(repeated) < len(np.unique(groups)) == len(groups)
+    return (
+        None if is_all_split or not (schema.numbers or schema.texts[1:]) else repeated[n_groups > 1]
+    )
 
 
 _Learned = tuple[Profile, Spread]  # of the features, and of the target
@@ -160,14 +177,15 @@ class _Reader:
     reading: Reading
     held_out_one_in: int
     seed: int
-    common: Array  # the hashes of the rows whose copies need not stay together
+    common: Array | None  # the hashes of the rows whose copies need not stay together; None for all
     encoder: Any = None
     frame: tuple[float, float] = (0.0, 1.0)  # the target's centre and scale
     skips_held_out: bool = False
 
     def is_held_out(self, table: Table) -> Array:
         hashes = _row_hashes(table, self.schema)
-        keys = np.where(np.isin(hashes, self.common), table.lines.astype(np.uint64), hashes)
+        is_common = self.common is None or np.isin(hashes, self.common)
+        keys = np.where(is_common, table.lines.astype(np.uint64), hashes)
         return (pl.Series(keys).hash(self.seed) % self.held_out_one_in == 0).to_numpy()
 
     def look(self, table: Table) -> tuple[_Learned | None, _Learned | None, Sums]:
@@ -181,11 +199,15 @@ class _Reader:
         )
         return kept, held_out, Sums.of(truths)
 
-    def learn(self, parts: list[_Learned], options: Options, *, skips_held_out: bool) -> "_Reader":
-        encoder = Encoder.learn([profile for profile, _ in parts], standardises=options.scale)
+    def learn(
+        self, vocabulary: list[frozenset[str]], options: Options, parts: list[_Learned]
+    ) -> "_Reader":
+        encoder = Encoder.learn(
+            [profile for profile, _ in parts], vocabulary, standardises=options.scale
+        )
         spread = Spread.pooled([spread for _, spread in parts])
         frame = target_frame(spread, options) if self.target.classes is None else (0.0, 1.0)
-        return replace(self, encoder=encoder, frame=frame, skips_held_out=skips_held_out)
+        return replace(self, encoder=encoder, frame=frame)
 
     def chunk(self, table: Table) -> Chunk:
         y, (centre, scale) = self.target.read(table, self.reading), self.frame
@@ -224,7 +246,7 @@ class _Job:
         The model without them comes first, and stands in if time runs out.
         """
         deadline, evaluation = self.settings.deadline, None
-        scored, planes = self._fit(trial, recipe, None, deadline.share(FIT_SHARE), "Scoring")
+        scored, planes = self._fit(trial, recipe, None, deadline, "Scoring")
         held_out = [*filter(None, self.seen.tables.map(partial(trial.answer_held_out, scored)))]
         model, calibration = standing_in(scored, n_rows - sum(len(h[0]) for h in held_out)), None
         if held_out:

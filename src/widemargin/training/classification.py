@@ -133,7 +133,7 @@ class _Pairs:
         """Each row's fold for calibration, and how many rows each class can hold out."""
         if seed is None:
             return None, self.kept[:0]
-        codes, copies = self.labelling.codes[self.kept], self.space.copies[self.kept]
+        codes, groups = self.labelling.codes[self.kept], self.space.groups[self.kept]
         hands = np.zeros(len(self.labelling.codes), np.intp)
-        hands[self.kept] = deal(codes, copies, FOLDS, seed)
-        return hands, count_apart(codes, copies, len(self.members))
+        hands[self.kept] = deal(codes, groups, FOLDS, seed)
+        return hands, count_apart(codes, groups, len(self.members))

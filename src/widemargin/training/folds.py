@@ -1,7 +1,4 @@
-"""Splitting rows for cross-validation, and sampling them.
-
-A copy of a training row says nothing about new rows, so equal rows stay on one side of every split.
-"""
+"""Splitting rows for cross-validation, and sampling them."""
 
 from typing import NamedTuple
 
@@ -10,8 +7,6 @@ import numpy as np
 from widemargin.runtime.arrays import Array, Indices
 
 FOLDS = 5
-# A row with more copies than both of these is one that new data will have too.
-COMMON_COPIES, COMMON_SHARE = 10, 0.02
 
 
 class Fold(NamedTuple):
@@ -19,33 +14,18 @@ class Fold(NamedTuple):
     test: Indices
 
 
-def is_common(n_copies: Array, count: int = FOLDS) -> Array:
-    """For each distinct row, whether its copies are split up like any other rows.
-
-    They all are, if too few rows are distinct to fill `count` folds.
-    """
-    limit = max(COMMON_COPIES, COMMON_SHARE * n_copies.sum())
-    return np.asarray((n_copies > limit) | (len(n_copies) < 2 * count))
-
-
-def leaders_of(copies: Array, count: int = FOLDS) -> Indices:
-    """For each row, the first of those that it must stay with. Equal rows share a `copies` key."""
-    _, firsts, places, sizes = np.unique(copies, True, True, True)
-    return np.where(is_common(sizes, count)[places], np.arange(len(copies)), firsts[places])
+def deal(strata: Array, groups: Indices, count: int, seed: int) -> Indices:
+    """A number below `count` for each group's rows, at random but evenly within each stratum."""
+    _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+    shuffled, hands = np.random.default_rng(seed).permutation(len(firsts)), np.empty_like(firsts)
+    order = shuffled[np.argsort(strata[firsts[shuffled]], kind="stable")]
+    hands[order] = np.arange(len(firsts)) % count
+    return hands[places]
 
 
-def deal(strata: Array, copies: Array, count: int, seed: int) -> Indices:
-    """A number below `count` for each row, at random but evenly within each stratum."""
-    leaders, hands = leaders_of(copies), np.empty(len(strata), np.intp)
-    dealt = np.flatnonzero(leaders == np.arange(len(leaders)))
-    shuffled = np.random.default_rng(seed).permutation(dealt)
-    hands[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(dealt)) % count
-    return hands[leaders]
-
-
-def make_folds(strata: Array, copies: Array, seed: int) -> list[Fold]:
+def make_folds(strata: Array, groups: Indices, seed: int) -> list[Fold]:
     """The strata are class codes, or the values to predict."""
-    return folds_of(deal(strata, copies, FOLDS, seed))
+    return folds_of(deal(strata, groups, FOLDS, seed))
 
 
 def folds_of(hands: Indices) -> list[Fold]:
@@ -55,9 +35,9 @@ def folds_of(hands: Indices) -> list[Fold]:
     ]
 
 
-def count_apart(codes: Indices, copies: Array, n_classes: int) -> Indices:
+def count_apart(codes: Indices, groups: Indices, n_classes: int) -> Indices:
     """For each class, how many of its rows can be held out apart from one another."""
-    return np.bincount(codes[leaders_of(copies) == np.arange(len(codes))], minlength=n_classes)
+    return np.bincount(codes[np.unique(groups, return_index=True)[1]], minlength=n_classes)
 
 
 def sample_turns(strata: Array, least_each: int) -> Indices:

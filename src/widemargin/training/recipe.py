@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.data.twins import first_copies
 from widemargin.models.pairs import PairwiseSupport
 from widemargin.models.predictor import Predictor
 from widemargin.models.probability import Calibration
@@ -21,6 +20,7 @@ from widemargin.training.examples import Examples
 from widemargin.training.folds import count_apart, make_folds
 from widemargin.training.hard_margin import fit_hard_margin
 from widemargin.training.linear import LinearFit, Objective, fit_planes
+from widemargin.training.repeats import row_groups
 from widemargin.training.soft_margin import CFitter, EpsilonFitter, fit_one_machine
 from widemargin.training.space import KernelChoice, Space
 from widemargin.training.time_limit import fit_in_time
@@ -91,12 +91,12 @@ def _calibrate_planes(
 ) -> Calibration | None:
     if examples.classes is None or recipe.calibration_seed is None:
         return None
-    codes, copies = examples.targets, first_copies(examples.rows)
+    codes, groups = examples.targets, row_groups(examples.rows)
     scores = np.empty((len(codes), len(whole.model.norms)))
-    for kept, held_out in make_folds(codes, copies, recipe.calibration_seed):
+    for kept, held_out in make_folds(codes, groups, recipe.calibration_seed):
         part = fit_primal(examples.take(kept), recipe, settings, progress, whole)
         scores[held_out] = part.model.scores(examples.rows.take(held_out))
-    counts = count_apart(codes, copies, len(examples.classes))
+    counts = count_apart(codes, groups, len(examples.classes))
     return calibrate_scores(scores, codes, counts, examples.factors(examples.weights))
 
 

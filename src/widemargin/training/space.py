@@ -10,7 +10,6 @@ from scipy import sparse
 from widemargin.data.convert import as_rows
 from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
-from widemargin.data.twins import first_copies
 from widemargin.geometry.diagnosis import swamping_columns
 from widemargin.kernels.computed import ComputedGram
 from widemargin.kernels.embedding import Embedding
@@ -24,6 +23,7 @@ from widemargin.runtime.errors import ScaleWarning, warn
 from widemargin.runtime.forks import cached_property
 from widemargin.solvers.dual.state import OVERFLOW
 from widemargin.training.machine import Machine, SparseVector
+from widemargin.training.repeats import row_groups
 
 
 class KernelChoice(NamedTuple):
@@ -60,10 +60,10 @@ class Space:
             self.X, self._columns = X.without_empty_columns()
 
     @cached_property
-    def copies(self) -> Indices:
-        """For each row, the first that is equal to it, as far as that can be known."""
+    def groups(self) -> Indices:
+        """The rows that a split must keep together, as far as that can be known."""
         is_opaque = callable(self.choice.kernel)
-        return np.arange(len(self.weights)) if is_opaque else first_copies(self.X)
+        return np.arange(len(self.weights)) if is_opaque else row_groups(self.X)
 
     @cached_property
     def _offsets(self) -> Floats | None:

@@ -29,6 +29,7 @@ FURTHEST_STEP = 8
 WORTH_WIDENING = 0.1  # the edge's lead over the next step in, in standard errors
 FIRST_ROWS, LINEAR_FIRST_ROWS = 2000, 30_000  # in the first sample, at least
 TIME_SHARE, HURRIED_ROWS = 0.6, 250  # under a time limit: the rest is for the fit; the first sample
+MOST_HANDS = 20  # folds that a sample tells apart
 LEAST_EACH = 25  # rows of a class in any sample, if it has them
 GROWTH = 3  # of the rows from one sample to the next
 FINALISTS = 2  # settings that reach all the rows; each earlier sample has twice as many
@@ -57,11 +58,19 @@ def search(
 
     try:
         limited = replace(settings, deadline=deadline)
-        found, size = fit_in_time(attempt, examples.strata, limited, HURRIED_ROWS)
+        found, size = fit_in_time(attempt, _strata(examples.strata, folds), limited, HURRIED_ROWS)
     except OutOfTime:
         C, gamma = (axis.values[len(axis.values) // 2] for axis in _axes(study, Cs, gammas))
         return Search([Tried(C, gamma, np.full(len(folds), np.nan), 0, True)], [], 0)
     return replace(found, sample_size=size)
+
+
+def _strata(classes: Indices, folds: Sequence[Fold]) -> Indices:
+    """Some scores need every class among each fold's held-out rows, in a sample too."""
+    hands = np.zeros(len(classes), np.intp)
+    for place, fold in enumerate(folds):
+        hands[fold.test] = place % MOST_HANDS
+    return classes * MOST_HANDS + hands
 
 
 def _sampled(study: Study, folds: Sequence[Fold], sample: Indices) -> tuple[Study, Sequence[Fold]]:
