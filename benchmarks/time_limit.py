@@ -122,7 +122,7 @@ def time_command(options, y, limits, folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    limits = [float(word) for word in sys.argv[1:]] or [0.2, 1, 5]
+    limits = [float(word) for word in sys.argv[1:]] or [1, 3, 10]
     print(f"{'':<58}{'limit':>6}{'took':>7}{'rows':>9}{'score':>8}{'of 1000':>8}")
     for template, y in ESTIMATORS:
         time_estimator(template, y, limits)

@@ -277,6 +277,7 @@ def test_a_streamed_fit_sees_what_one_in_memory_does(run):
         ("net pay;x;y\n", "1 100", ";", ["net pay", "x", "y"]),
         ("net pay\tx\ty\n", "1 100", "\t", ["net pay", "x", "y"]),
         ("", "Jan  1 2020", ",", ["1", "2", "3"]),
+        ("My data,,\n", "farm", ",", ["1", "2", "3"]),
         ("Sales\ndept,x,y\n", "Sales", ",", ["dept", "x", "y"]),
         ("note;x;y\n", '"one; a; b\ntwo"', ";", ["note", "x", "y"]),
         ("note,x,y\n", '"Big" Joe', ",", ["note", "x", "y"]),
@@ -340,3 +341,11 @@ def test_an_arff_date_follows_its_declared_format(file):
     head = "@relation r\n@attribute d date 'dd-MM-yyyy'\n@attribute y {a,b}\n@data\n"
     path = file(head + "01-02-1970,a\n02-03-1970,b\n")
     assert wm.fit_table(path, scale=False).transform(path).tolist() == [[31], [60]]
+
+
+@pytest.mark.parametrize("encoding", ["cp1250", "cp950", "koi8-r"])
+def test_a_model_s_code_page_settles_that_of_new_files_unless_they_are_unicode(file, encoding):
+    text = b"A\xf1o,y\n1,a\n2,a\n8,b\n9,b\n".decode(encoding)
+    model = wm.fit_table(file(text.encode(encoding)), encoding=encoding)
+    for written in (encoding, "utf-8"):
+        assert model.predict(file(text.encode(written))).tolist() == list("aabb")

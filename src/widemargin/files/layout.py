@@ -68,7 +68,9 @@ def layout_of(
     if has_header:
         return Layout(separator, _names(first, below, width), first.last_line)
     rows = [first.cells, *below]
-    first = next(r for r in records if r is first or _fits(r.cells, rows, width))
+    # A model's data may have a row with one cell filled, but a training row needs two.
+    titles = [r for r in records[:n_titles] if expected.names or any(r.cells[1:])]
+    first = next((record for record in titles if _fits(record.cells, rows, width)), first)
     return Layout(separator, [""] * width, first.lines_before)
 
 

@@ -65,11 +65,11 @@ def check_size(size: int) -> None:
 
 def find_encoding(data: bytes, usual: str | None = None) -> str:
     """By chardet. A short file fits many code pages, so one that is `usual` is the only choice."""
-    pages = [usual] if usual in CODE_PAGES else CODE_PAGES
+    page = None if (usual or "utf").lower().startswith(("utf", "ascii")) else usual
     found = chardet.detect(
         data if data.count(0, 0, 64) > 2 else _distinct_words(data),  # UTF-16 has zeros throughout
-        include_encodings=[*UNICODE, *pages],
-        no_match_encoding=usual if usual in CODE_PAGES else "cp1252",  # for a lone sign, such as €
+        include_encodings=UNICODE + CODE_PAGES * (not page),
+        no_match_encoding=page or "cp1252",  # for a lone sign, such as €
         compat_names=False,
         prefer_superset=True,
     )
