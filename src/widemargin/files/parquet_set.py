@@ -180,9 +180,10 @@ def _files_in(path: Path) -> Iterator[Path]:
         file, is_note = path / name, any(n[0] == "_" and "=" not in n for n in name.parts)
         if is_note or not file.is_file():
             continue
+        is_bare_part = "=" in str(name.parent) and not name.suffix
         if is_parquet(file):
             yield file
-        elif (DATA_NAME.search(file.name) or "=" in str(name.parent)) and file.stat().st_size:
+        elif (DATA_NAME.search(file.name) or is_bare_part) and file.stat().st_size:
             raise ValueError(f"{file} is not Parquet. Move it, or name the others with a glob.")
 
 

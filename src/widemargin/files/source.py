@@ -69,13 +69,13 @@ def find_encoding(data: bytes, usual: str | None = None) -> str:
     found = chardet.detect(
         data if data.count(0, 0, 64) > 2 else _distinct_words(data),  # UTF-16 has zeros throughout
         include_encodings=UNICODE + CODE_PAGES * (not page),
-        no_match_encoding=page or "cp1252",  # for a lone sign, such as €
+        no_match_encoding=None if page else "cp1252",  # for a lone sign, such as €
         compat_names=False,
         prefer_superset=True,
     )
-    if found["encoding"] is None:
+    if not (encoding := found["encoding"] or page):
         raise ValueError("The file is not text in a known encoding. Name one with --encoding.")
-    return found["encoding"]
+    return encoding
 
 
 def _distinct_words(data: bytes) -> bytes:
