@@ -24,7 +24,7 @@ FIRST_ROWS = 2000  # or half of them
 GRACE = 0.2  # seconds that the first sample may take, however short the limit
 LEAST_GROWTH, GROWTH = 1.2, 4  # of the rows from one sample to the next
 STEP_SHARE, LAST_SHARE = 0.15, 0.8  # of the time left, for a sample on the way and for the last
-# Time grows as a power of the rows. It is measured, but only within these bounds is it believed.
+# Time grows as a power of the rows. These are the least, the usual and the worst.
 LEAST_POWER, KERNEL_POWER, WORST_POWER = 1.0, 2.0, 3.0
 
 
@@ -78,11 +78,9 @@ def _next_size(timings: list[tuple[int, float]], count: int, seconds_left: float
     step = min(GROWTH * size, reach(STEP_SHARE, max(power, KERNEL_POWER)))
     if 2 * size <= step <= count / 2:
         return int(step)
-    if reach(1, power) >= count:
-        # A power that was measured far from the whole may not hold, so it is checked on the way.
-        nearer, is_doubtful = count // GROWTH, reach(1, KERNEL_POWER) < count
-        is_affordable = LEAST_GROWTH * size < nearer < reach(2 * STEP_SHARE, KERNEL_POWER)
-        return nearer if is_doubtful and is_affordable else count
+    # On small samples fixed costs hide the power, so it is trusted only near the whole.
+    if reach(1, power if GROWTH * size >= count else max(power, KERNEL_POWER)) >= count:
+        return count
     last = min(reach(LAST_SHARE, max(power, KERNEL_POWER)), count)
     if last > LEAST_GROWTH * size:
         return int(last)

@@ -23,7 +23,7 @@ ROUGH_TOL = 0.03
 REACH = 0.5  # in score, beyond the margin: the rows that the next plane may bring inside it
 NEAR_SHARE, NEAR_ROUNDS = 0.3, 3
 LEAST_ITERATIONS = 100  # a lower limit on them is all kept for the data itself
-HUGE_COST, COST_RATIO = 100, 10  # times a typical entry; from one cap to the next
+HUGE_COST, COST_RATIO = 1000, 10  # times a typical entry; from one cap to the next
 GRAM_RATE = 5e9  # multiplications for each second of a time limit; a tenth of what a core does
 
 
