@@ -349,3 +349,17 @@ def test_a_model_s_code_page_settles_that_of_new_files_unless_they_are_unicode(f
     model = wm.fit_table(file(text.encode(encoding)), encoding=encoding)
     for written in (encoding, "utf-8"):
         assert model.predict(file(text.encode(written))).tolist() == list("aabb")
+
+
+@pytest.mark.parametrize("text", [CLEAN.replace("\n", "\n-,,\n", 1), f"```csv\n{CLEAN}```\n"])
+def test_rules_and_fences_are_no_rows(file, text):
+    model = wm.fit_table(FRAME)
+    assert_array_equal(model.predict(file(text)), model.predict(FRAME))
+
+
+def test_a_row_of_totals_gets_no_prediction(file):
+    model, table = wm.fit_table(frame := FRAME.assign(a=FRAME["a"] + 5)), frame.to_csv(index=False)
+    path = file(f"{table}{frame['a'].sum()},Total,yes\n")
+    for job in (model.predict, wm.fit_table):
+        with pytest.raises(ValueError, match=r"Line 202.*total of the rows above"):
+            job(path)

@@ -51,6 +51,7 @@ def _rows(text: str, layout: Layout) -> tuple[list[pl.Series], Indices, int]:
     if any(layout.names) and len(layout.names) > 1:  # files joined end to end repeat their header
         is_header = (pl.nth(k).eq_missing(name or None) for k, name in enumerate(layout.names))
         has_content &= ~cells.select(pl.all_horizontal(is_header)).to_series()
+    has_content &= ~cells.to_series().str.starts_with("```").fill_null(False)  # pasted Markdown
     kept = has_content.arg_true().to_numpy()
     n_blank = int(kept[-1]) + 1 - len(kept) if len(kept) else 0
     return [column.alias("") for column in cells.filter(has_content)], lines[kept], n_blank

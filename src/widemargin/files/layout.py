@@ -66,7 +66,11 @@ def layout_of(
         has_header = _is_header(first.cells, below)
         has_header &= expected.dialect.has_header or not _fits(first.cells, below, width)
     if has_header:
-        return Layout(separator, _names(first, below, width), first.last_line)
+        # Dashes under the header are a rule, or stand for no units.
+        is_ruled = len(below) > 1 and not "".join(below[0]).strip("-")
+        return Layout(
+            separator, _names(first, below, width), records[n_titles + is_ruled].last_line
+        )
     rows = [first.cells, *below]
     # A model's data may have a row with one cell filled, but a training row needs two.
     titles = [r for r in records[:n_titles] if expected.names or any(r.cells[1:])]

@@ -27,8 +27,11 @@ def read_sheet(data: bytes, reading: Reading, expected: Expected) -> Table:
     opening = list(filled.items())[:RECORDS_SAMPLED]
     records = [Record(list(map(_text, row)), line - 1, line) for line, row in opening]
     layout = layout_of(records, "", reading, expected)
-    header = filled[layout.lines_before] if any(layout.names) else None
-    body = {k: row for k, row in filled.items() if k > layout.lines_before and row != header}
+    body = {
+        k: row
+        for k, row in filled.items()
+        if k > layout.lines_before and not _is(row, layout.names)
+    }
     if not body:
         raise ValueError("The file has a header but no rows.")
     cells, lines = list(zip(*body.values(), strict=True)), np.array(list(body))
@@ -45,8 +48,13 @@ def read_sheet(data: bytes, reading: Reading, expected: Expected) -> Table:
     named = {name: columns[k] for k, name in names.items()}
     shown = {name: partial(_shown, cells[k]) for k, name in names.items()}
     n_blank = int(lines[-1]) - layout.lines_before - len(lines)
-    dialect = Dialect(has_header=header is not None)
+    dialect = Dialect(has_header=any(layout.names))
     return Table(named, lines, shown=shown, dialect=dialect, n_blank=n_blank)
+
+
+def _is(row: list[Any], names: list[str]) -> bool:
+    """Tables that were pasted end to end repeat their header."""
+    return all(_text(cell) == name for cell, name in zip(row, names, strict=True))
 
 
 def _typed(cells: tuple[Any, ...], texts: pl.Series, decimal: str | None) -> pl.Series:

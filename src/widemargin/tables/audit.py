@@ -17,6 +17,7 @@ from widemargin.runtime.wording import listed
 from widemargin.tables.columns import Cells, NumberColumn, Schema, as_text
 from widemargin.tables.encoder import Encoder
 from widemargin.tables.target import MISSING, UNSEEN, Target, labelled
+from widemargin.tables.totals import Sums
 from widemargin.training.metrics import explained
 
 EXAMPLES, COLUMNS_SHOWN = 3, 5
@@ -43,6 +44,7 @@ class Audit:
     def __init__(self, schema: Schema, encoder: Encoder, target: Target, reading: Reading) -> None:
         self.schema, self.encoder, self.target, self.reading = schema, encoder, target, reading
         self.n_rows = self.n_scored = self.n_far = self._n_unknown_indices = self.n_blank = 0
+        self._sums: Sums | None = None
         self._missing = (*schema.dialect.missing, *reading.missing)
         self.unseen_categories: defaultdict[str, _Oddity] = defaultdict(_Oddity)
         self.unseen_labels, self._near_labels = _Oddity(), _Oddity()
@@ -188,6 +190,10 @@ class Audit:
                 self.unseen_categories[column.name].add(written.filter(is_unseen))
         if not self.schema.is_sparse:
             self._gaps += np.isnan(cells.numbers).sum(axis=0)
+        if self.schema.numbers:
+            sums = Sums.of(cells.numbers)
+            self._sums = self._sums.then(sums) if self._sums else sums
+            self._sums.refuse_total(f"{'Row' if table.is_typed else 'Line'} {table.lines[-1]}")
         rows, columns = self.encoder.far_cells(cells)
         if len(rows) and not self.n_far:
             unit = "row" if table.is_typed else "line"

@@ -1,6 +1,5 @@
 """From a raw table to a tuned and scored model."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -14,7 +13,7 @@ from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch, read_whole
 from widemargin.files.table import Reading
 from widemargin.models.predictor import Predictor
-from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.arrays import Array, Indices
 from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.errors import UndecidedError, warn
 from widemargin.runtime.forks import cached_property
@@ -33,6 +32,7 @@ from widemargin.tables.remarks import on_features, on_placeholders, on_target
 from widemargin.tables.spread import Spread
 from widemargin.tables.summary import Evaluation, Summary
 from widemargin.tables.target import Target, choose_target, labelled, tally, task_for
+from widemargin.tables.totals import Sums
 from widemargin.training.examples import Examples
 from widemargin.training.folds import Fold, deal, make_folds
 from widemargin.training.recipe import Recipe, train
@@ -105,10 +105,12 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
     target = choose_target(name, counts, reading, task, is_typed=is_typed)
     truths = target.read(batch, reading)
     if target.classes is None:
-        refuse_total([Sums.of(truths)], table.place(len(truths) - 1, name))
+        Sums.of(truths[:, None]).refuse_total(table.place(len(truths) - 1, name))
     schema, omissions = choose_schema(features, reading, options)
     cells = schema.read(features, reading, STRAY_ADVICE)
 
+    if schema.numbers:
+        Sums.of(cells.numbers).refuse_total(table.place(len(truths) - 1, name))
     vocabulary = vocabularies([profile := Profile.of(cells)], cells, truths)
     width = Encoder.learn([profile], vocabulary, standardises=False).width
     n_entries = cells.numbers.size + len(batch) * len(cells.texts)
@@ -129,30 +131,6 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
         *filter(None, [reason]),
     ]
     return summarised(model, len(batch), recipe, evaluation, found, omissions, remarks)
-
-
-class Sums(NamedTuple):
-    """Of a run of targets: the last, and the number, sum and greatest size of those before it."""
-
-    last: float
-    n_before: int
-    total: float
-    largest: float
-
-    @classmethod
-    def of(cls, values: Floats) -> "Sums":
-        before = values[:-1]
-        return cls(values[-1], len(before), before.sum(), np.abs(before).max(initial=0))
-
-
-def refuse_total(runs: Sequence[Sums], place: str) -> None:
-    """`place` is that of the last target."""
-    *ends, last = (run.last for run in runs)
-    count = sum(run.n_before for run in runs) + len(ends)
-    largest = max(*(run.largest for run in runs), *map(abs, ends), 0)
-    total = sum(run.total for run in runs) + sum(ends)
-    if count > 5 and abs(last) > 3 * largest and math.isclose(last, total, rel_tol=1e-5):
-        raise ValueError(f"{place}: this is the total of the rows above. Remove it.")
 
 
 def summarised(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,11 +32,9 @@ from widemargin.tables.fitting import (
     HELD_OUT_ROWS,
     HOLD_OUT_FROM,
     STRAY_ADVICE,
-    Sums,
     choose_schema,
     fit_batch,
     is_cut_short,
-    refuse_total,
     standing_in,
     summarised,
     target_frame,
@@ -49,6 +47,7 @@ from widemargin.tables.remarks import on_features, on_placeholders, on_target
 from widemargin.tables.spread import Spread
 from widemargin.tables.summary import Evaluation
 from widemargin.tables.target import Target, choose_target, labelled, pooled_tally, tally, task_for
+from widemargin.tables.totals import Sums
 from widemargin.training.calibration import calibrate_scores
 from widemargin.training.class_weights import class_factors, class_weights
 from widemargin.training.examples import Examples
@@ -127,7 +126,8 @@ def fit_parts(
         # A fit in passes takes a few more to stop, and one to be scored.
         deadline = settings.deadline.sooner(LAST_PASSES * (time.monotonic() - start))
         if seen.target.classes is None:
-            refuse_total([sums for *_, sums in looks], f"The last row, column {seen.target.name!r}")
+            sums = reduce(Sums.then, (sums for *_, sums in looks))
+            sums.refuse_total(f"The last row, column {seen.target.name!r}")
         everything = [learned for look in looks for learned in look[:2] if learned]
         profiles, spreads = zip(*everything, strict=True)
         cells = schema.read(seen.sample, seen.reading)
@@ -197,7 +197,7 @@ class _Reader:
             (Profile.of(cells.take(rows)), Spread.of(truths[rows, None])) if len(rows) else None
             for rows in map(np.flatnonzero, (~is_held_out, is_held_out))
         )
-        return kept, held_out, Sums.of(truths)
+        return kept, held_out, Sums.of(truths[:, None])
 
     def learn(
         self, vocabulary: list[frozenset[str]], options: Options, parts: list[_Learned]
