@@ -46,3 +46,15 @@ def test_rare_categories_that_bear_on_the_target_are_learned(n_each):
     assert wm.fit_table(table, kernel="linear").summary.evaluation.score > 0.9
     table["store"] = [f"s{k}@example.org" for k in stores]
     assert len(wm.fit_table(table, kernel="linear").encoder.categories[0]) == 300 * (n_each > 10)
+
+
+def test_copies_of_rows_do_not_make_names_worth_keeping():
+    table = {"name": [f"person {k}" for k in range(300)] * 3, "a": np.tile(A[:300], 3)}
+    assert wm.fit_table(table | {"y": np.tile(B[:300] > 0, 3)}).encoder.categories == ((),)
+
+
+def test_a_few_rare_categories_that_stand_out_are_learned():
+    kinds = np.array(["up"] * 6 + ["down"] * 5 + ["usual"] * 589)
+    y = A[:600] + 10 * (kinds == "up") - 10 * (kinds == "down") + B[:600] / 5
+    model = wm.fit_table({"kind": kinds, "a": A[:600], "y": y}, kernel="linear")
+    assert model.encoder.categories == (("down", "up", "usual"),)

@@ -363,3 +363,12 @@ def test_a_row_of_totals_gets_no_prediction(file):
     for job in (model.predict, wm.fit_table):
         with pytest.raises(ValueError, match=r"Line 202.*total of the rows above"):
             job(path)
+
+
+@pytest.mark.parametrize("options", ["", "--kernel linear"], ids=["in memory", "streamed"])
+def test_totals_of_signed_features_are_no_class(run, options):
+    frame = pd.concat([FRAME.assign(b=np.arange(N) % 7)] * 6)
+    write_folder(["set/0.parquet"], frame)
+    write_folder(["set/1.parquet"], frame[:1].assign(a=frame["a"].sum(), b=np.nan, y="Total"))
+    Path("set/predictions.csv").write_text(CLEAN)  # which is no part of the table
+    assert "total of the rows above" in run(f"fit set --target y {options}", 2)

@@ -23,7 +23,7 @@ def as_table(X, y):
     return pl.DataFrame(X).with_columns(y=y)
 
 
-@pytest.mark.parametrize("copies", [3, 4], ids=["cross-validated", "held out"])
+@pytest.mark.parametrize("copies", [3, 4])
 def test_a_tuned_table_claims_what_it_gets(copies):
     models = [wm.fit_table(as_table(*noisy(300, seed, copies)), tune=True) for seed in range(4)]
     X, y = noisy(4000, 9)
@@ -81,3 +81,15 @@ def test_too_few_distinct_rows_or_groups_for_the_folds():
     tuned = wm.SVCCV(Cs=[1], gammas=[1])
     assert "split4_test_score" in tuned.fit(X, y).cv_results_
     assert "split3_test_score" not in tuned.fit(X, y, groups=np.arange(36) % 3).cv_results_
+
+
+@pytest.mark.parametrize(
+    ("n_columns", "n_levels", "n_rows", "copies"),
+    [(5, 5, 300, 4), (12, 2, 300, 4), (2, 60, 300, 3), (5, 10**9, 100, 30), (5, 10**9, 25, 66)],
+)
+def test_copies_in_a_table_that_covers_little_of_its_space(n_columns, n_levels, n_rows, copies):
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(0, n_levels, (n_rows, n_columns)) / n_levels, np.arange(n_rows) % 2
+    X, y = X.repeat(copies, axis=0), y.repeat(copies)
+    assert wm.fit_table(as_table(X, y), C=1000, gamma=5).summary.evaluation.score < 0.75
+    assert wm.SVCCV(Cs=[1000], gammas=[50]).fit(X, y).best_score_ < 0.75

@@ -169,7 +169,7 @@ def _explained() -> Iterator[None]:
 
 
 def _files_in(path: Path) -> Iterator[Path]:
-    """Parquet files, whatever their names. Other data is an error, lest it be left out unseen.
+    """Parquet files, whatever their names. A part in another format is an error, not a silent loss.
 
     Writers keep their own notes under names that start with a dot or an underscore.
     """
@@ -180,10 +180,11 @@ def _files_in(path: Path) -> Iterator[Path]:
         file, is_note = path / name, any(n[0] == "_" and "=" not in n for n in name.parts)
         if is_note or not file.is_file():
             continue
-        is_bare_part = "=" in str(name.parent) and not name.suffix
+        is_in_partition, is_data = "=" in str(name.parent), DATA_NAME.search(file.name)
+        is_part = is_in_partition or re.search(r"\d|\.parq", file.name)  # unlike predictions.csv
         if is_parquet(file):
             yield file
-        elif (DATA_NAME.search(file.name) or is_bare_part) and file.stat().st_size:
+        elif is_part and (is_data or (is_in_partition and not name.suffix)) and file.stat().st_size:
             raise ValueError(f"{file} is not Parquet. Move it, or name the others with a glob.")
 
 

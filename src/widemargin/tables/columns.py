@@ -98,6 +98,13 @@ class Cells(NamedTuple):
     def take(self, index: Indices) -> "Cells":
         return Cells(self.numbers[index], [keys.gather(index) for keys in self.texts])
 
+    def coded(self) -> Rows:
+        """Rows that are equal where the cells are. The categories come last, as numbers."""
+        if sparse.issparse(self.numbers):
+            return Rows(self.numbers)
+        codes = (keys.rank("dense").to_numpy() for keys in self.texts)
+        return Rows(np.column_stack([np.nan_to_num(self.numbers, nan=np.pi), *codes]))
+
 
 @dataclass(frozen=True, eq=False)
 class Schema:

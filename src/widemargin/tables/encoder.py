@@ -145,11 +145,13 @@ class Encoder:
         return X.row[is_far], X.col[is_far]
 
 
-def vocabularies(profiles: Sequence[Profile], cells: Cells, truths: Array) -> list[frozenset[str]]:
+def vocabularies(
+    profiles: Sequence[Profile], cells: Cells, truths: Array, groups: Indices
+) -> list[frozenset[str]]:
     """Each text column's own categories. They are chosen once, for every fold alike."""
-    n_rows = sum(profile.n_rows for profile in profiles)
+    n_rows, firsts = sum(profile.n_rows for profile in profiles), np.unique(groups)
     return [
-        choose_categories(counts, n_rows, keys, truths)
+        choose_categories(counts, n_rows, keys.gather(firsts), truths[firsts])
         for counts, keys in zip(_added(profiles), cells.texts, strict=True)
     ]
 

@@ -16,7 +16,6 @@ from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Array, Indices
 from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.errors import UndecidedError, warn
-from widemargin.runtime.forks import cached_property
 from widemargin.runtime.progress import Progress
 from widemargin.runtime.threads import Workers, thread_count
 from widemargin.solvers.certificate import Certificate, Status
@@ -104,14 +103,13 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
     is_typed = table.is_typed or name in table.strings
     target = choose_target(name, counts, reading, task, is_typed=is_typed)
     truths = target.read(batch, reading)
-    if target.classes is None:
-        Sums.of(truths[:, None]).refuse_total(table.place(len(truths) - 1, name))
     schema, omissions = choose_schema(features, reading, options)
     cells = schema.read(features, reading, STRAY_ADVICE)
 
-    if schema.numbers:
-        Sums.of(cells.numbers).refuse_total(table.place(len(truths) - 1, name))
-    vocabulary = vocabularies([profile := Profile.of(cells)], cells, truths)
+    for sums in sums_of(schema, cells, target, truths):
+        sums.refuse_total(table.place(len(truths) - 1, name))
+    groups = row_groups(cells.coded(), len(cells.texts))
+    vocabulary = vocabularies([profile := Profile.of(cells)], cells, truths, groups)
     width = Encoder.learn([profile], vocabulary, standardises=False).width
     n_entries = cells.numbers.size + len(batch) * len(cells.texts)
     recipe, reason = options.recipe(target, (len(batch), width), n_entries / len(batch) / width)
@@ -122,7 +120,9 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
         schema = replace(schema, counts_other_indices=is_literal)
     options = replace(options, class_weight=options.class_weights(target, reading))
     with options.solving() as (settings, progress):
-        job = _Job(schema, target, cells, profile, vocabulary, truths, options, settings, progress)
+        job = _Job(
+            schema, target, cells, profile, vocabulary, truths, groups, options, settings, progress
+        )
         (model, recipe, found), evaluation = job.run(recipe)
     remarks = [
         *on_target(target, options, Spread.of(truths[:, None] * 1.0), counts, reading),
@@ -131,6 +131,12 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
         *filter(None, [reason]),
     ]
     return summarised(model, len(batch), recipe, evaluation, found, omissions, remarks)
+
+
+def sums_of(schema: Schema, cells: Cells, target: Target, truths: Array) -> list[Sums]:
+    """A row of totals may sum the features, or just the target."""
+    blocks = [cells.numbers] * bool(schema.numbers) + [truths[:, None]] * (target.classes is None)
+    return list(map(Sums.of, blocks))
 
 
 def summarised(
@@ -156,13 +162,18 @@ def choose_schema(
 
 
 def tuned(
-    examples: Examples, recipe: Recipe, options: Options, settings: Settings, progress: Progress
+    examples: Examples,
+    groups: Indices,
+    recipe: Recipe,
+    options: Options,
+    settings: Settings,
+    progress: Progress,
 ) -> tuple[Recipe, Search]:
     found = search(
         Study(
             examples, recipe, partial(plain_scorer, is_balanced=options.class_weight == "balanced")
         ),
-        make_folds(examples.targets, row_groups(examples.rows), options.seed),
+        make_folds(examples.targets, groups, options.seed),
         settings,
         progress,
         Cs=None if options.C is None else [options.C],
@@ -212,6 +223,7 @@ class _Job:
     profile: Profile  # of all the cells
     vocabulary: list[frozenset[str]]
     truths: Array  # class codes or values
+    groups: Indices  # of rows that no split may part
     options: Options
     settings: Settings
     progress: Progress
@@ -245,8 +257,8 @@ class _Job:
         return best, evaluate(self.target, self.truths[rows], answers, n_folds)
 
     def _folds(self) -> list[Fold]:
-        groups, count = row_groups(self._whole[0].rows), len(self.truths)
-        if count < HOLD_OUT_FROM:
+        groups, count = self.groups, len(self.truths)
+        if count <= HELD_OUT_ROWS and len(np.unique(groups)) < HOLD_OUT_FROM:
             return make_folds(self.truths, groups, self.options.seed)
         hands = deal(self.truths, groups, max(5, count // HELD_OUT_ROWS), self.options.seed)
         return [Fold(hands.nonzero()[0], (hands == 0).nonzero()[0])]
@@ -260,10 +272,6 @@ class _Job:
             yield part, model.answers(encoded, self.settings.workers.count)
             if deadline.passed:
                 return
-
-    @cached_property
-    def _whole(self) -> tuple[Examples, Encoder, tuple[float, float]]:
-        return self._prepare(np.arange(len(self.truths)))
 
     def _prepare(self, index: Indices) -> tuple[Examples, Encoder, tuple[float, float]]:
         """Learn the encoding, and the target's centre and scale, from these rows alone."""
@@ -295,12 +303,13 @@ class _Job:
         """Tune if that is asked for, unless `tuning` has done so."""
         settings, found = replace(self.settings, deadline=deadline), None
         deadline.raise_if_abandoned()
-        is_whole = len(index) == len(self.truths)
-        examples, encoder, frame = self._whole if is_whole else self._prepare(index)
+        examples, encoder, frame = self._prepare(index)
         if tuning:
             recipe, found = tuning.recipe, tuning.search
         elif self.options.tune and len(index) > 1:
-            recipe, found = tuned(examples, recipe, self.options, settings, self.progress)
+            recipe, found = tuned(
+                examples, self.groups[index], recipe, self.options, settings, self.progress
+            )
         self.progress.begin(title)
         predictor = train(examples, recipe, settings, self.progress)
         if self.schema.indices is not None and not self.options.scale:

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from widemargin.data.rows import Rows
+from widemargin.data.twins import first_copies
 from widemargin.distributed.chunks import Chunk, Chunks
 from widemargin.distributed.collections import require_room
 from widemargin.distributed.survey import Survey
@@ -37,6 +38,7 @@ from widemargin.tables.fitting import (
     is_cut_short,
     standing_in,
     summarised,
+    sums_of,
     target_frame,
     tuned,
 )
@@ -54,7 +56,7 @@ from widemargin.training.examples import Examples
 from widemargin.training.linear import LinearFit
 from widemargin.training.passes import fit_hard_margin_in_passes, fit_planes_in_passes
 from widemargin.training.recipe import Recipe, primal_settings
-from widemargin.training.repeats import row_groups
+from widemargin.training.repeats import may_split, row_groups
 
 GLIMPSE_CELLS, GLIMPSE_ROWS = 1 << 21, 20_000
 TUNING_ROWS = 100_000
@@ -125,19 +127,22 @@ def fit_parts(
         looks: Any = seen.tables.map(reader.look)
         # A fit in passes takes a few more to stop, and one to be scored.
         deadline = settings.deadline.sooner(LAST_PASSES * (time.monotonic() - start))
-        if seen.target.classes is None:
-            sums = reduce(Sums.then, (sums for *_, sums in looks))
-            sums.refuse_total(f"The last row, column {seen.target.name!r}")
+        for runs in zip(*(sums for *_, sums in looks), strict=True):
+            reduce(Sums.then, runs).refuse_total("The last row")
         everything = [learned for look in looks for learned in look[:2] if learned]
         profiles, spreads = zip(*everything, strict=True)
         cells = schema.read(seen.sample, seen.reading)
         truths = seen.target.read(seen.sample, seen.reading)
-        learn = partial(reader.learn, vocabularies(profiles, cells, truths), options)
+        groups = row_groups(cells.coded(), len(cells.texts))
+        learn = partial(reader.learn, vocabularies(profiles, cells, truths, groups), options)
         trial = replace(learn([kept for kept, *_ in looks if kept]), skips_held_out=True)
         sooner = replace(settings, deadline=deadline)
         job, found, final = _Job(seen, options, sooner, progress), None, learn(everything)
         if options.tune:
-            recipe, found = tuned(job.sample(trial), recipe, options, sooner, progress)
+            examples = job.sample(trial)
+            recipe, found = tuned(
+                examples, row_groups(examples.rows), recipe, options, sooner, progress
+            )
         model, evaluation = job.fit_and_score(final, trial, recipe, n_rows)
     remarks = [
         *on_target(seen.target, options, Spread.pooled(spreads), seen.counts, seen.reading),
@@ -155,14 +160,11 @@ def _row_hashes(table: Table, schema: Schema) -> Array:
 
 
 def _common_rows(sample: Table, schema: Schema) -> Array | None:
-    """The hashes of the repeated rows that a sample shows may be split, or None if all may."""
+    """The hashes of the rows whose copies may be parted, as a sample shows, or None if all may."""
     ranks = [sample.columns[name].rank("dense").fill_null(0) for name in schema.names]
-    groups, hashes = row_groups(Rows(np.column_stack(ranks) * 1.0)), _row_hashes(sample, schema)
-    repeated, n_groups = np.unique_counts(hashes[np.unique(groups)])
-    is_all_split = len(repeated) < len(np.unique(groups)) == len(groups)
-    return (
-        None if is_all_split or not (schema.numbers or schema.texts[1:]) else repeated[n_groups > 1]
-    )
+    rows = Rows(np.column_stack(ranks) * 1.0)
+    is_split = may_split(rows, first_copies(rows), len(schema.texts))
+    return None if is_split.all() else np.unique(_row_hashes(sample, schema)[is_split])
 
 
 _Learned = tuple[Profile, Spread]  # of the features, and of the target
@@ -188,8 +190,8 @@ class _Reader:
         keys = np.where(is_common, table.lines.astype(np.uint64), hashes)
         return (pl.Series(keys).hash(self.seed) % self.held_out_one_in == 0).to_numpy()
 
-    def look(self, table: Table) -> tuple[_Learned | None, _Learned | None, Sums]:
-        """At the rows kept for training, at those held out, and at the targets."""
+    def look(self, table: Table) -> tuple[_Learned | None, _Learned | None, list[Sums]]:
+        """At the rows kept for training, at those held out, and for a row of totals."""
         cells = self.schema.read(table, self.reading, STRAY_ADVICE)
         truths = self.target.read(table, self.reading) * 1.0
         is_held_out = self.is_held_out(table)
@@ -197,7 +199,7 @@ class _Reader:
             (Profile.of(cells.take(rows)), Spread.of(truths[rows, None])) if len(rows) else None
             for rows in map(np.flatnonzero, (~is_held_out, is_held_out))
         )
-        return kept, held_out, Sums.of(truths[:, None])
+        return kept, held_out, sums_of(self.schema, cells, self.target, truths)
 
     def learn(
         self, vocabulary: list[frozenset[str]], options: Options, parts: list[_Learned]

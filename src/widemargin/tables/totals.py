@@ -21,16 +21,19 @@ class Sums(NamedTuple):
     def of(cls, X: Floats) -> "Sums":
         before = X[:-1]
         largest = np.fmax.reduce(np.abs(before), initial=0)
-        return cls(np.nan_to_num(X[-1]), len(before), np.nansum(before, axis=0), largest)
+        return cls(X[-1].copy(), len(before), np.nansum(before, axis=0), largest)
 
     def then(self, later: "Sums") -> "Sums":
-        totals = self.totals + self.last + later.totals
-        largest = np.max([self.largest, np.abs(self.last), later.largest], axis=0)
+        totals = self.totals + np.nan_to_num(self.last) + later.totals
+        largest = np.fmax.reduce([self.largest, np.abs(self.last), later.largest])
         return Sums(later.last, self.n_before + 1 + later.n_before, totals, largest)
 
     def refuse_total(self, place: str) -> None:
-        """If the last row, at this place, is the total in most of the columns."""
+        """If the last row, at this place, is the total in most of the columns that it fills."""
         is_total = np.isclose(self.last, self.totals, rtol=1e-5, atol=0)
-        is_total &= np.abs(self.last) > LEAST_RATIO * self.largest
-        if self.n_before >= LEAST_ROWS and 2 * is_total.sum() > len(is_total):
+        # Small whole numbers can add up by chance, and so can one number among zeros.
+        is_fraction = (self.last % 1 > 0) & (np.abs(self.last) != self.largest)
+        is_total &= is_fraction | (np.abs(self.last) > LEAST_RATIO * self.largest)
+        n_filled = np.count_nonzero(~np.isnan(self.last))
+        if self.n_before >= LEAST_ROWS and 2 * is_total.sum() > n_filled:
             raise ValueError(f"{place}: this is the total of the rows above. Remove it.")

@@ -10,37 +10,47 @@ from scipy import sparse
 
 from widemargin.data.rows import Rows
 from widemargin.data.twins import first_copies
-from widemargin.runtime.arrays import Indices
+from widemargin.runtime.arrays import Array, Floats, Indices
 
-LEAST_DISTINCT = 10  # rows; fewer cannot fill the folds
-COMMON_COPIES, COMMON_SHARE = 10, 0.02  # a row with more copies than both will come again
-USUAL_COPIES = 25  # and so will all, if most rows have more than this
-UNSEEN_SPACE = 3.0  # the log of how many rows the columns allow, for each one that is there
+LEAST_DISTINCT, MOST_SHARE = 10, 0.1  # fewer rows cannot fill the folds; a larger group swamps one
+LEAST_COVERAGE = 0.5  # of the rows that the columns allow
+USUAL_COPIES = 25  # of most rows. With no continuous column, so many are no accident
 ENTRIES_EXAMINED = 100_000
 
 
-def row_groups(rows: Rows) -> Indices:
-    """For each row, the first of those that it must stay with."""
+def row_groups(rows: Rows, n_coded: int = 0) -> Indices:
+    """For each row, the first of those that it must stay with. See `may_split` for `n_coded`."""
     own, firsts = np.arange(len(rows)), first_copies(rows)
-    n_copies, distinct = np.bincount(firsts)[firsts], np.flatnonzero(firsts == own)
-    if not LEAST_DISTINCT <= len(distinct) < len(rows):
-        return own
-    if np.median(n_copies) > USUAL_COPIES or _fill_their_space(rows, distinct):
-        return own
-    return np.where(n_copies > max(COMMON_COPIES, COMMON_SHARE * len(rows)), own, firsts)
+    return own if (firsts == own).all() else np.where(may_split(rows, firsts, n_coded), own, firsts)
 
 
-def _fill_their_space(rows: Rows, distinct: Indices) -> bool:
-    """Whether the distinct rows are a good share of all that their columns' values could make.
-
-    The log of that number is about the sum of the columns' entropies, for one-hot columns too.
-    A column in which every row has a value of its own is continuous, and could make any number.
-    """
+def may_split(rows: Rows, firsts: Indices, n_coded: int = 0) -> Array:
+    """For each row, whether its copies may be parted. The last `n_coded` columns are categories."""
+    n_copies, distinct = np.bincount(firsts)[firsts], np.unique(firsts)
     count = max(200, ENTRIES_EXAMINED * len(rows) // max(1, rows.n_entries))
-    cells = sparse.coo_array(rows.take(distinct[:: 1 + len(distinct) // count]).matrix)
+    sample = rows.take(distinct[:: 1 + len(distinct) // count])
+    entropies, columns = _entropies(sample)
+    # A column of numbers that differ in nearly every row is continuous, and allows any rows.
+    numeric = entropies[columns < rows.n_columns - n_coded]
+    is_discrete = numeric.max(initial=0) < np.log(0.9 * len(sample))
+    is_covered = np.log(len(distinct) / LEAST_COVERAGE) > entropies.sum()
+    will_repeat = is_discrete and (is_covered or np.median(n_copies) > USUAL_COPIES)
+    are_few = len(distinct) < LEAST_DISTINCT
+    return np.asarray((n_copies > max(1, MOST_SHARE * len(rows))) | (will_repeat or are_few))
+
+
+def _entropies(rows: Rows) -> tuple[Floats, Indices]:
+    """Those of the columns that are not all zero. Their sum is the log of how many rows fit.
+
+    One-hot columns exclude each other, so their zeros tell nothing. That shows in how little the
+    number of ones in a row varies, beside what independent columns would give.
+    """
+    cells = sparse.coo_array(rows.matrix)
     pairs, n_each = np.unique_counts(cells.col + 1j * cells.data)
-    columns, shares = np.unique_inverse(pairs.real)[1], n_each / cells.shape[0]
-    zeros = np.maximum(1 - np.bincount(columns, shares), 1e-300)
-    entropies = -np.bincount(columns, shares * np.log(shares)) - zeros * np.log(zeros)
-    is_continuous = entropies.max() > np.log(0.9 * cells.shape[0])
-    return bool(not is_continuous and entropies.sum() < np.log(len(distinct)) + UNSEEN_SPACE)
+    (columns, places), shares = np.unique_inverse(pairs.real), n_each / len(rows)
+    zeros = np.maximum(1 - np.bincount(places, shares), 1e-300)
+    is_flag = np.bincount(places) == 1
+    n_ones = np.bincount(cells.row, np.isin(cells.col, columns[is_flag]), len(rows))
+    independence = min(1.0, n_ones.var() / ((zeros * (1 - zeros))[is_flag].sum() + 1e-12))
+    of_zeros = zeros * np.log(zeros) * np.where(is_flag, independence, 1)
+    return -np.bincount(places, shares * np.log(shares)) - of_zeros, columns.astype(np.intp)
