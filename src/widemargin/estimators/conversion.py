@@ -85,10 +85,7 @@ def as_pipeline(table: TableModel) -> Any:
     parameters: dict[str, Any] = table.settings | {"kernel": predictor.kernel_name}
     if isinstance(model, LinearModel) and predictor.calibration:
         # Only the kernel classes have LIBSVM's probabilities.
-        name, predictor = (
-            "SVC",
-            replace(predictor, linear_model=None, kernel_model=_by_pairs(model)),
-        )
+        predictor = replace(predictor, linear_model=None, kernel_model=_by_pairs(model))
     elif isinstance(model, LinearModel):
         name, scaled = f"Linear{name}", LinearModel(model.planes * scale, intercepts)
         predictor = replace(predictor, linear_model=scaled)

@@ -78,13 +78,23 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
+    def row_name(self, row: int) -> str:
+        """A row as a message should name it."""
+        return f"{'Row' if self.is_typed else 'Line'} {self.lines[row]}"
+
     def place(self, row: int, column: str) -> str:
         """A cell as a message should name it."""
-        return f"{'Row' if self.is_typed else 'Line'} {self.lines[row]}, column {column!r}"
+        return f"{self.row_name(row)}, column {column!r}"
 
     def is_literal(self, name: str) -> bool:
         """Whether only a null is missing in this column, and NA or None is a value."""
         return name in self.categorical or name in self.strings
+
+    def present(self, name: str, is_missing: Callable[[pl.Series], pl.Series]) -> pl.Series:
+        """A column's cells that hold a value. In literal text, all but a null do."""
+        cells = self.columns[name]
+        is_literal = self.is_literal(name) and cells.dtype == pl.String
+        return cells.drop_nulls() if is_literal else cells.filter(~is_missing(cells))
 
     def match(self, wanted: str) -> str | None:
         """The column of this name, whatever its letter case, spacing or Unicode form."""

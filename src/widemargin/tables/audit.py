@@ -193,11 +193,10 @@ class Audit:
         if self.schema.numbers:
             sums = Sums.of(cells.numbers)
             self._sums = self._sums.then(sums) if self._sums else sums
-            self._sums.refuse_total(f"{'Row' if table.is_typed else 'Line'} {table.lines[-1]}")
+            self._sums.refuse_total(table.row_name(-1))
         rows, columns = self.encoder.far_cells(cells)
         if len(rows) and not self.n_far:
-            unit = "row" if table.is_typed else "line"
-            self._first_far = f"{unit} {table.lines[rows.min()]}"
+            self._first_far = table.row_name(rows.min()).lower()
         self.n_far += len(np.unique(rows))
         self._far_columns.update(dict(zip(*np.unique_counts(columns), strict=True)))
 

@@ -65,9 +65,8 @@ class Encoder:
             # By its deviation a rare column would grow huge, so its non-zeros are made about 1.
             size = np.hypot(mean, deviation) * np.sqrt(count / np.maximum(n_stored, 1))
             spread = np.where(2 * n_stored < count, size, spread)
-            centre = mean * (
-                (n_stored == count) & (np.abs(mean) > FAR * spread)
-            )  # which fills nothing in
+            is_full = n_stored == count  # so that centring it fills nothing in
+            centre = mean * (is_full & (np.abs(mean) > FAR * spread))
         scale = np.where(spread > 0, spread, 1.0) if standardises else np.ones_like(mean)
         n_rows, categories, pools = sum(profile.n_rows for profile in profiles), [], {}
         for place, (counts, known) in enumerate(zip(_added(profiles), vocabulary, strict=True)):
@@ -86,10 +85,6 @@ class Encoder:
         """For a model that came with none. It cannot fill gaps."""
         mean, centre, scale, least, most = np.tile([[np.nan], [0], [1], [-np.inf], [np.inf]], width)
         return cls(mean, centre, scale, least, most, np.zeros(width, bool))
-
-    @property
-    def is_identity(self) -> bool:
-        return bool(np.isnan(self.mean).any())
 
     @cached_property
     def edges(self) -> Indices:

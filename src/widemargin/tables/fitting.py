@@ -116,8 +116,8 @@ def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableM
     if schema.indices is not None:  # LIBSVM counts the indices that no training row uses
         if options.gamma == "auto":
             recipe = recipe.at(recipe.C, 1 / max(1, int(schema.indices[-1])))
-        is_literal = recipe.kernel.kernel == "rbf" and not options.scale
-        schema = replace(schema, counts_other_indices=is_literal)
+        is_unscaled_rbf = recipe.kernel.kernel == "rbf" and not options.scale
+        schema = replace(schema, counts_other_indices=is_unscaled_rbf)
     options = replace(options, class_weight=options.class_weights(target, reading))
     with options.solving() as (settings, progress):
         job = _Job(
@@ -200,7 +200,7 @@ def standing_in(model: TableModel, n_rows: int) -> TableModel:
     return replace(model, predictor=replace(model.predictor, certificate=sampled))
 
 
-def _with_libsvm_s_ties(predictor: Predictor, codes: Indices) -> Predictor:
+def _with_libsvm_ties(predictor: Predictor, codes: Indices) -> Predictor:
     """LIBSVM gives a tied vote to the class that it met first."""
     if predictor.kernel_model is None or predictor.classes is None:
         return predictor
@@ -313,5 +313,5 @@ class _Job:
         self.progress.begin(title)
         predictor = train(examples, recipe, settings, self.progress)
         if self.schema.indices is not None and not self.options.scale:
-            predictor = _with_libsvm_s_ties(predictor, examples.targets)
+            predictor = _with_libsvm_ties(predictor, examples.targets)
         return _Fit(TableModel(self.schema, encoder, self.target, predictor, *frame), recipe, found)

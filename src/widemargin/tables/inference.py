@@ -60,10 +60,7 @@ def infer_schema(
                 f"Column {name!r} holds {cells.dtype}. Spread it over columns of numbers, "
                 "or leave it out with --drop."
             )
-        is_literal = table.is_literal(name) and cells.dtype == pl.String
-        if not len(
-            present := cells.filter(cells.is_not_null() if is_literal else ~is_missing(cells))
-        ):
+        if not len(present := table.present(name, is_missing)):
             omissions.append(Omission(name, "it is empty"))
             continue
         column = _column(table, name, present, reading, is_text=name in categorical)

@@ -114,12 +114,12 @@ class Options:
         choice = KernelChoice(
             "linear" if reason else kernel, self.gamma or "scale", self.degree, self.coef0
         )
-        is_libsvm_s = self.kernel == "linear" and not self.scale
+        matches_libsvm = self.kernel == "linear" and not self.scale
         recipe = Recipe(
             choice,
             C=math.inf if self.hard else self.C or 1.0,
             epsilon=self.epsilon,
-            is_primal=choice.kernel == "linear" and not (self.hard or is_libsvm_s),
+            is_primal=choice.kernel == "linear" and not (self.hard or matches_libsvm),
             calibration_seed=self.seed if self.probability else None,
         )
         return recipe, reason and f"The model is linear, as {reason}; --kernel rbf overrides that."

@@ -93,13 +93,7 @@ def is_gap(labels: pl.Series) -> pl.Series:
 
 def tally(table: Table, name: str) -> pl.DataFrame:
     """Each label that is present, with its count. Far more than can be classes are cut off."""
-    labels = table.columns[name]
-    is_literal = table.is_literal(name) and labels.dtype == pl.String
-    counts = (
-        labels.filter(labels.is_not_null() if is_literal else ~is_gap(labels))
-        .alias("label")
-        .value_counts()
-    )
+    counts = table.present(name, is_gap).alias("label").value_counts()
     return counts.head(8 * MAX_CLASSES)
 
 

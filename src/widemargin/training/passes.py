@@ -47,7 +47,7 @@ def fit_planes_in_passes(
             f"Chunked data may have at most {MAX_DIRECT - 1:,} columns, since each pass sums a "
             f"Hessian, but this has {design.rows.n_columns:,}."
         )
-    thetas = previous.thetas(design, len(objective)) if previous else None
+    sample, sizes = Chunk(*survey.sample[1:]), [1] * len(objective)
 
     def fit_sample(place: int, settings: Settings) -> LinearSolution:
         rough = replace(settings, tol=max(settings.tol, 1e-4), report=None)
@@ -62,11 +62,11 @@ def fit_planes_in_passes(
         newton(terms, design.penalties, monitor, starts[place], WARM_PULL * first_pull(loss))
         return monitor.solution()
 
-    sample, sizes = Chunk(*survey.sample[1:]), [1] * len(objective)
-    if thetas is None:
+    if previous and (thetas := previous.thetas(design, len(objective))) is not None:
+        starts = thetas
+    else:
         solutions = solve_each(fit_sample, sizes, with_grace(settings), Progress(), 1)
-        thetas = np.array([solution.theta for solution in solutions])
-    starts = thetas
+        starts = np.array([solution.theta for solution in solutions])
     return LinearFit.of(design, solve_each(fit, sizes, settings, progress, 1))
 
 
