@@ -13,7 +13,6 @@ from widemargin.runtime.forks import cached_property
 
 MAX_FAR_SHARE = 0.03  # for single precision; differences are far slower than products
 FLAT = 1e-3  # the kernel's variation over its level; float32 keeps four digits of that
-SHARED_ENTRIES = 1 << 23  # of wide rows, embedded once for all the pairs of classes
 CACHE_FROM = 180  # entries in a row
 
 
@@ -25,10 +24,7 @@ class ComputedGram(Gram):
         self._halves = embedding.half_norms(rows)
 
     def panel(self, index: Indices, precision: Precision) -> Panel:
-        is_copied = not self.embedding.is_sparse and self.row_entries > NARROW
-        size = len(self.rows) * self.row_entries
-        is_worthwhile = not is_copied or (len(index) < len(self.rows) and size <= SHARED_ENTRIES)
-        if precision is np.float32 and is_worthwhile:
+        if precision is np.float32 and (self.embedding.is_sparse or self.row_entries <= NARROW):
             return self._shared.take(index)
         return ComputedPanel.of(self.embedding, self.rows, index, precision)
 

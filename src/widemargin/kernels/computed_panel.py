@@ -28,7 +28,6 @@ REMOTE = 1e6  # rows beyond this are blanked, lest their products overflow
 # Dense rows wider than this overflow the first cache in lanes, so BLAS multiplies them. It repacks
 # its arguments, which only a large tile of sources × targets repays.
 NARROW, WIDE_TILE = 80, (512, 1024)
-FEW_STRIPS = 256  # room for so many costs less than counting those needed
 FEW_TARGETS = 8  # would leave most lanes idle, so they too go to BLAS
 ON_DEMAND_ENTRIES = 100_000  # reading all the rows for each kernel row is quick from the cache
 APPLY_COST = 10  # of the kernel function, in multiplications
@@ -104,9 +103,9 @@ class ComputedPanel(Panel):
     def _scratch(self) -> Scratch:
         """Room to lay out any of these rows as targets."""
         n_columns = n_strips = self.embedded.n_columns
-        if self.embedded.is_sparse and n_columns > FEW_STRIPS:
+        if self.embedded.is_sparse:
             starts, places = self.embedded.matrix.indptr, self.side.places
-            longest = int((starts[places + 1] - starts[places]).max())
+            longest = int((starts[places + 1] - starts[places]).max(initial=0))
             n_strips = min(n_columns, self.embedded.n_entries, longest * MOST_LANES)
         return Scratch.of(n_columns, n_strips, self.precision)
 

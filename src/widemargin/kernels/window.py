@@ -9,7 +9,6 @@ from widemargin.runtime.jit import jit, jit_vectorised
 from widemargin.runtime.threads import Workers
 
 CROWDED = 0.25  # of the cache's rows
-THREADED_ROWS = 100  # of a block, that repay a thread to read them
 READ_COST = 30  # of a cached value, in multiplications
 
 
@@ -62,13 +61,7 @@ class CachedWindow(Window):
         values = super().block(places[missing]) if len(missing) else block[:0]
         if not len(cached):
             return values
-        order, store = np.concatenate([cached, missing]), self._store
-        n_parts = max(1, min(self.workers.count, len(cached) // THREADED_ROWS))
-        self.workers.map(
-            lambda part: _read(store, slots[cached], places, order, part, n_parts, block),
-            range(n_parts),
-        )
-        _complete(order, values, block)
+        _fill_block(self._store, slots, places, np.concatenate([cached, missing]), values, block)
         return block
 
     def product(self, places: Indices, coefficients: Floats) -> Floats:
@@ -114,32 +107,22 @@ class CachedWindow(Window):
 
 
 @jit
-def _read(
-    store: Array,
-    slots: Indices,
-    places: Indices,
-    order: Indices,
-    part: int,
-    step: int,
-    block: Array,
+def _fill_block(
+    store: Array, slots: Indices, places: Indices, order: Indices, values: Array, block: Array
 ) -> None:
-    """For every so many of the cached rows, which lead `order`, copy what lies after them in it."""
-    for i in range(part, len(slots), step):
-        source, target = store[slots[i]], block[order[i]]
-        for j in order[i:]:
-            target[np.uintp(j)] = source[np.uintp(places[np.uintp(j)])]
-
-
-@jit
-def _complete(order: Indices, values: Array, block: Array) -> None:
-    """Fill in the rest by symmetry, and from the values among the rows that end `order`."""
+    """The cached rows lead `order`, and `values` are among the others. Symmetry gives half."""
     n_cached = len(order) - len(values)
     for i in range(len(order)):
         row = np.uintp(order[i])
         for j in order[: min(i, n_cached)]:
             block[row, np.uintp(j)] = block[np.uintp(j), row]
-        for j in range(0 if i < n_cached else len(values)):
-            block[row, np.uintp(order[n_cached + j])] = values[i - n_cached, j]
+        if i < n_cached:
+            source, target = store[slots[row]], block[row]
+            for j in order[i:]:
+                target[np.uintp(j)] = source[np.uintp(places[np.uintp(j)])]
+        else:
+            for j in range(len(values)):
+                block[row, np.uintp(order[n_cached + j])] = values[i - n_cached, j]
 
 
 @jit_vectorised

@@ -20,7 +20,6 @@ from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start
 from widemargin.solvers.linear.solve import LEAST_SWEEPS, MOST_SWEEPS, WARM_PULL, newton_cost
 from widemargin.solvers.settings import Settings
 
-ENTRIES_EACH = 15_000  # that sweeps may visit for each unknown, however cheap Newton's matrices
 LEAST_SHARE = 1e-6
 
 
@@ -47,8 +46,7 @@ def solve_crammer_singer(
         if monitor.is_optimal:
             return monitor.solution()
     entries = design.rows.n_entries
-    worth = max(ENTRIES_EACH * theta.size, n_classes * newton_cost(design))
-    allowance = LEAST_SWEEPS * entries + min(worth, MOST_SWEEPS * entries)
+    allowance = LEAST_SWEEPS * entries + min(n_classes * newton_cost(design), MOST_SWEEPS * entries)
     theta = coordinate_descent(ShareSweeper(design, rows, theta), design, monitor, allowance)
     if not monitor.is_optimal:
         # Where C hardly binds, rows give tiny shares away, and smoothing must be as much wider.

@@ -22,9 +22,7 @@ ONE_BLOCK = 320  # variables, up to which there is nothing to choose
 # A block's new variables follow how many moved last time. Small blocks repeat work between rounds;
 # large ones spend it on their own kernel matrix.
 MIN_NEW, MAX_NEW, MAX_KEPT = 256, 384, 640
-# Of the violation. Solving a block further is undone by the next ones, but still saves a few
-# rounds, which counts where the kernel is costly.
-BLOCK_REDUCTION, COSTLY_BLOCK_REDUCTION = 0.1, 0.02
+BLOCK_REDUCTION = 0.1  # of the violation; solving a block further is undone by the next ones
 PARK_FROM = 1024  # variables; fewer fit in a block or two
 PARK_SHARE = 0.25  # of the active rows must look settled to repay compacting the rest
 PARK_SAMPLE = 400  # rows that tell whether they do
@@ -137,9 +135,7 @@ class _Stage:
         edges = groups[chosen].searchsorted(np.arange(len(state.ends) + 1))
         K = K or at_hand(self._window.block(places))
         block = Block(K, gradient.copy(), old.copy(), lower[chosen], upper[chosen], edges)
-        reduction = BLOCK_REDUCTION if state.gram.is_cheap else COSTLY_BLOCK_REDUCTION
-        if len(chosen) == self.n_variables:
-            reduction = 1e-4
+        reduction = 1e-4 if len(chosen) == self.n_variables else BLOCK_REDUCTION
         target = max(state.tolerance / 2, reduction * state.violation)
         state.iterations += solve_block(
             block, state.violation, target, state.max_iterations - state.iterations
