@@ -19,7 +19,8 @@ from sklearn.model_selection import GridSearchCV
 from timing import duration
 
 import widemargin
-from widemargin.files.reader import Reading, read_whole
+from widemargin.files.reader import read_whole
+from widemargin.files.table import Reading
 
 CS, GAMMAS = 2.0 ** np.arange(-3, 10, 2), 2.0 ** np.arange(-11, 0, 2)
 

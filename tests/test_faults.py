@@ -19,7 +19,7 @@ from saved_models import THREE, X
 
 import widemargin as wm
 from widemargin.runtime.deadline import Deadline
-from widemargin.runtime.interrupts import holding_interrupts
+from widemargin.runtime.jit import holding_interrupts
 from widemargin.solvers.hard_margin import exact
 
 PRELUDE = """

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from widemargin import SVC, SVR, LinearSVC, LinearSVR, l1_min_c, max_margin
-from widemargin.solvers.linear import head_start
+from widemargin.solvers.linear import warm_start
 
 INTERCEPTS = {"free": {}, "penalised": {"intercept_scaling": 3.0}, "none": {"fit_intercept": False}}
 MODELS = {
@@ -173,8 +173,8 @@ def test_far_more_columns_than_rows(name, intercept):
 @pytest.mark.parametrize("noise", [0.0, 0.05, 1.0])
 @pytest.mark.parametrize("name", ["hinge", "squared hinge", "l1"])
 def test_a_start_from_fewer_rows_ends_at_the_same_optimum(name, noise, monkeypatch):
-    monkeypatch.setattr(head_start, "TALL_ROWS", 0)
-    monkeypatch.setattr(head_start, "SAMPLE_ROWS", 0)
+    monkeypatch.setattr(warm_start, "TALL_ROWS", 0)
+    monkeypatch.setattr(warm_start, "SAMPLE_ROWS", 0)
     X, values = noisy(1300, 3)
     check(name, X, X.sum(axis=1) + noise * values, C=10.0)
 

@@ -4,7 +4,7 @@ import pytest
 
 from widemargin.files import source
 from widemargin.files.atomic import replacing
-from widemargin.files.reader import Reading
+from widemargin.files.table import Reading
 from widemargin.tables.numeric import read_dataset
 
 CLEAN = "size,mass,kind\n1.5,1200.5,a\n-2,30,b\n0.25,4,a\n7,8,b\n"

@@ -17,7 +17,8 @@ from numpy.testing import assert_array_equal
 from xopen import xopen
 
 import widemargin as wm
-from widemargin.files.reader import Reading, read_whole
+from widemargin.files.reader import read_whole
+from widemargin.files.table import Reading
 
 rng = np.random.default_rng(0)
 N = 200

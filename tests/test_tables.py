@@ -9,7 +9,7 @@ import pytest
 import xlsxwriter
 
 from widemargin import SVC, SVR, NotSeparableError, fit_table, write_report
-from widemargin.files.dates import parse_dates
+from widemargin.files.cells import parse_dates
 from widemargin.tables import options
 
 rng = np.random.default_rng(0)

@@ -1,7 +1,7 @@
-from .descent.curvature import stable_steps as stable_steps
 from .descent.descend import descend as descend
 from .descent.margin import MarginDescent as MarginDescent
 from .descent.margin import margin_descent as margin_descent
+from .descent.objective import stable_steps as stable_steps
 from .descent.result import Descent as Descent
 from .descent.step_map import StepMap as StepMap
 from .descent.step_map import step_map as step_map
@@ -20,10 +20,10 @@ from .estimators.regressors import SVR as SVR
 from .estimators.regressors import NuSVR as NuSVR
 from .estimators.tuned import SVCCV as SVCCV
 from .estimators.tuned import SVRCV as SVRCV
-from .geometry.diagnosis import ScaleDiagnosis as ScaleDiagnosis
-from .geometry.diagnosis import diagnose_scale as diagnose_scale
 from .geometry.hyperplane import Hyperplane as Hyperplane
+from .geometry.scaling import ScaleDiagnosis as ScaleDiagnosis
 from .geometry.scaling import Scaling as Scaling
+from .geometry.scaling import diagnose_scale as diagnose_scale
 from .geometry.scaling import standardize as standardize
 from .models.margin_result import MarginResult as MarginResult
 from .models.margin_result import Proof as Proof
@@ -36,8 +36,8 @@ from .plots.report import write_report as write_report
 from .runtime.errors import NotSeparableError as NotSeparableError
 from .runtime.errors import ScaleWarning as ScaleWarning
 from .runtime.errors import UndecidedError as UndecidedError
-from .solvers.certificate import Certificate as Certificate
-from .solvers.certificate import Status as Status
+from .solvers.result import Certificate as Certificate
+from .solvers.result import Status as Status
 from .tables.fitting import fit_table as fit_table
 from .tables.model import TableModel as TableModel
 from .training.max_margin import max_margin as max_margin

@@ -10,8 +10,7 @@ from widemargin.cli.inspect import describe, print_json
 from widemargin.files.atomic import check_not_data
 from widemargin.files.parquet_set import find_parts, is_set
 from widemargin.files.reader import read_whole
-from widemargin.runtime.errors import NotSeparableError, UndecidedError
-from widemargin.runtime.wording import listed
+from widemargin.runtime.errors import NotSeparableError, UndecidedError, listed
 from widemargin.tables.fitting import fit_batch
 from widemargin.tables.options import Options
 from widemargin.tables.streaming import fit_parts

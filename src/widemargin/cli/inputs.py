@@ -9,7 +9,7 @@ from pathlib import Path
 from widemargin.files.atomic import check_not_input, check_writable
 from widemargin.files.parquet_set import find_files, is_parquet, is_set
 from widemargin.files.table import Reading
-from widemargin.runtime.extras import import_extra
+from widemargin.runtime.errors import import_extra
 
 PATIENCE = 10  # seconds for a scheduler to answer
 

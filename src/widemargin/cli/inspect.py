@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from widemargin.files.saved_estimator import SavedEstimator
-from widemargin.runtime.wording import listed
+from widemargin.files.model_file import SavedEstimator
+from widemargin.runtime.errors import listed
 from widemargin.tables.loading import read_model
 from widemargin.tables.model import TableModel
 

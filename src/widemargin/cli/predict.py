@@ -12,12 +12,12 @@ from widemargin.cli.inputs import check_outputs, reading_of
 from widemargin.cli.inspect import print_json
 from widemargin.data.rows import Rows
 from widemargin.files.atomic import descriptor_of, replacing
-from widemargin.files.csv_output import write_rows
+from widemargin.files.delimited import write_rows
 from widemargin.files.parquet_set import Part, find_parts, is_set
 from widemargin.files.reader import read_batches
 from widemargin.runtime.arrays import Array
+from widemargin.runtime.errors import listed
 from widemargin.runtime.threads import thread_count
-from widemargin.runtime.wording import listed
 from widemargin.tables.audit import Audit
 from widemargin.tables.loading import as_table_model, read_model
 from widemargin.tables.model import TableModel

@@ -13,10 +13,9 @@ from widemargin.cli.inputs import check_outputs, cluster, reading_of
 from widemargin.distributed.chunks import Chunk, Chunks
 from widemargin.distributed.survey import Sample, Survey
 from widemargin.files.parquet_set import find_parts, is_set
-from widemargin.geometry.diagnosis import ScaleDiagnosis, diagnose_scale
-from widemargin.geometry.scaling import Scaling, standardize
+from widemargin.geometry.scaling import ScaleDiagnosis, Scaling, diagnose_scale, standardize
 from widemargin.models.margin_result import MarginResult, Proof
-from widemargin.solvers.certificate import Status
+from widemargin.solvers.result import Status
 from widemargin.tables.numeric import Dataset, as_numbers, read_dataset
 from widemargin.tables.streaming import glimpse
 from widemargin.training.max_margin import max_margin

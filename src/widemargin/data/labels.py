@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.arrays import Array, Signs
-from widemargin.runtime.wording import listed
+from widemargin.runtime.errors import listed
 
 MAX_CLASSES = 1000  # in a file or in chunked data
 CLASSES_SHOWN = 6  # in an error message

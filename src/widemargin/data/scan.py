@@ -6,9 +6,8 @@ import numpy as np
 
 from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, entry, row_length
-from widemargin.runtime.arrays import Floats, Indices, Signs
+from widemargin.runtime.arrays import EPSILON, Floats, Indices, Signs, add_product
 from widemargin.runtime.jit import jit, jit_inner, jit_part
-from widemargin.runtime.rounding import EPSILON, add_product
 from widemargin.runtime.threads import thread_map
 
 

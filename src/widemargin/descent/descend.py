@@ -8,11 +8,23 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from widemargin.descent import verdicts
-from widemargin.descent.curvature import largest_curvature
-from widemargin.descent.driver import Run, Schedule, check_tol, drive, step_sizes
-from widemargin.descent.objective import Function, Objective, as_objective, as_point
+from widemargin.descent.objective import (
+    Function,
+    Objective,
+    as_objective,
+    as_point,
+    largest_curvature,
+)
 from widemargin.descent.result import Descent
-from widemargin.descent.rules import Adaptive, rule_with_step
+from widemargin.descent.rules import (
+    Adaptive,
+    Run,
+    Schedule,
+    check_tol,
+    drive,
+    rule_with_step,
+    step_sizes,
+)
 from widemargin.descent.verdicts import DEFAULT_TOL, WINDOW, Tails, Verdict
 from widemargin.runtime.arrays import Floats
 

@@ -15,14 +15,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widemargin.data.convert import as_rows
 from widemargin.data.labels import two_classes
 from widemargin.data.moments import column_moments
-from widemargin.data.rows import Rows
-from widemargin.descent.driver import Schedule, drive, step_sizes
-from widemargin.descent.rules import Rule, Sign
-from widemargin.geometry.hyperplane import Hyperplane
-from widemargin.geometry.norms import check_norm, length
+from widemargin.data.rows import Rows, as_rows
+from widemargin.descent.rules import Rule, Schedule, Sign, drive, step_sizes
+from widemargin.geometry.hyperplane import Hyperplane, check_norm, length
 from widemargin.runtime.arrays import Floats, Signs
 
 

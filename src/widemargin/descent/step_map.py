@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from widemargin.descent import verdicts
-from widemargin.descent.driver import check_tol, step_sizes
 from widemargin.descent.objective import Function, Objective, as_objective, as_point
-from widemargin.descent.rules import Rule, rule_with_step
+from widemargin.descent.rules import Rule, check_tol, rule_with_step, step_sizes
 from widemargin.descent.verdicts import DEFAULT_TOL, STEEPEST, WINDOW, Tails, Verdict, lengths
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.jit import jit

@@ -6,10 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from widemargin.descent.curvature import softest_directions
-from widemargin.descent.objective import Objective
-from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.rounding import EPSILON
+from widemargin.descent.objective import Objective, softest_directions
+from widemargin.runtime.arrays import EPSILON, Array, Floats, Indices
 
 MAX_PERIOD = 16
 WINDOW = 2 * MAX_PERIOD + 1  # the last points of a run that its verdict looks at

@@ -12,9 +12,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats
-from widemargin.runtime.blas import single_threaded_blas
-from widemargin.runtime.extras import import_extra
-from widemargin.runtime.threads import Workers, thread_budget
+from widemargin.runtime.errors import import_extra
+from widemargin.runtime.threads import Workers, single_threaded_blas, thread_budget
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

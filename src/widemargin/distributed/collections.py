@@ -1,20 +1,24 @@
-"""From Dask arrays and data frames to chunks, or to memory."""
+"""Dask arrays and data frames: as chunks, in memory, and as lazy predictions."""
 
+import copy
+import functools
 import math
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
 
-from widemargin.data.convert import as_rows
 from widemargin.data.labels import as_labels
+from widemargin.data.rows import as_rows
 from widemargin.distributed.chunks import Chunk, Chunks, is_dask
-from widemargin.runtime.arrays import Floats
-from widemargin.runtime.extras import import_extra
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.errors import import_extra
 
 COPIES = 3  # of collected data that must fit in memory: the chunks, the whole, and working room
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def as_chunks(X: Any, y: Any = None, weights: Any = None) -> Chunks[Chunk]:
@@ -132,3 +136,42 @@ def _weights(values: Any, count: int) -> Floats:
     if weights.shape != (count,) or not np.isfinite(weights).all():
         raise ValueError("sample_weight must hold a finite number for each row.")
     return np.asarray(np.maximum(weights, 0))
+
+
+def lazy_on_dask(method: Method) -> Method:
+    """Given a Dask array the method returns one, and given a Dask frame a series or a frame.
+
+    The model's `_blank(X)` must give one row of input, from which the result's shape is learned.
+    """
+
+    @functools.wraps(method)
+    def dispatch(model: Any, *args: Any, **kwargs: Any) -> Any:
+        X: Any = args[0] if args else next(iter(kwargs.values()), None)
+        if not is_dask(X):
+            return method(model, *args, **kwargs)
+        empty = method(model, model._blank(X))[:0]
+        # A copy, so that a later fit cannot change what is yet to be computed.
+        apply = functools.partial(_apply, copy.copy(model), method.__name__, empty)
+        if not hasattr(X, "map_blocks"):
+            meta = _framed(empty, X._meta.index)
+            return X.map_partitions(functools.partial(_apply_to_frame, apply), meta=meta)
+        X = in_row_blocks(X)
+        shape = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
+        return X.map_blocks(apply, meta=empty, dtype=empty.dtype, **shape)
+
+    return cast(Method, dispatch)
+
+
+def _apply(model: Any, name: str, empty: Array, block: Any) -> Array:
+    return np.asarray(getattr(model, name)(block)) if block.shape[0] else empty
+
+
+def _apply_to_frame(apply: Callable[[Any], Array], frame: Any) -> Any:
+    return _framed(apply(frame), frame.index)
+
+
+def _framed(values: Array, index: Any) -> Any:
+    import pandas as pd
+
+    kind = object if values.dtype.kind in "OU" else None
+    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index=index, dtype=kind)

@@ -19,14 +19,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.estimators.validation import RULES, Rule, check_parameters
-from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.files.model_file import SavedEstimator
 from widemargin.models.predictor import Predictor
-from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.errors import warn
 from widemargin.runtime.progress import Progress
-from widemargin.runtime.threads import Workers, thread_count
-from widemargin.solvers.certificate import Certificate, Status
+from widemargin.runtime.threads import Workers, single_threaded_blas, thread_count
+from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 
 _BOOKKEEPING = ("n_iter_", "fit_status_", "shape_fit_", "class_weight_")

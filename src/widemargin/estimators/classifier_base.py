@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.data.rows import Rows
-from widemargin.distributed.collections import collected
-from widemargin.distributed.lazy import lazy_on_dask
+from widemargin.distributed.collections import collected, lazy_on_dask
 from widemargin.estimators.base import fitting
 from widemargin.estimators.kernel_base import KernelEstimator
 from widemargin.estimators.mixins import Classifier

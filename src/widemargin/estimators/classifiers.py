@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.distributed.chunks import is_dask
-from widemargin.distributed.lazy import lazy_on_dask
+from widemargin.distributed.collections import lazy_on_dask
 from widemargin.estimators.base import fitting
 from widemargin.estimators.classifier_base import KernelClassifier
 from widemargin.estimators.kernel_base import SoftMarginEstimator

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from widemargin.data.rows import Rows
-from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.files.model_file import SavedEstimator
 from widemargin.models.export import exportable
 from widemargin.models.kernel_model import KernelModel
 from widemargin.models.linear_model import LinearModel

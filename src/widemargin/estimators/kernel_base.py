@@ -15,13 +15,13 @@ from widemargin.estimators.validation import (
     check_rows,
     check_weights,
 )
-from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.files.model_file import SavedEstimator
 from widemargin.models.kernel_model import KernelModel
 from widemargin.models.pairs import PairwiseSupport
 from widemargin.models.predictor import Predictor, in_blocks
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.threads import thread_count
-from widemargin.solvers.certificate import Certificate, Status
+from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 from widemargin.training.machine import Guess, Machine
 from widemargin.training.soft_margin import fit_one_machine

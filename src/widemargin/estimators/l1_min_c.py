@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widemargin.data.convert import as_rows
 from widemargin.data.labels import as_labels
+from widemargin.data.rows import as_rows
 from widemargin.estimators.validation import check_classes
 
 

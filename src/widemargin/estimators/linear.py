@@ -11,18 +11,18 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.distributed.chunks import is_dask
-from widemargin.distributed.lazy import lazy_on_dask
+from widemargin.distributed.collections import lazy_on_dask
 from widemargin.estimators import validation
 from widemargin.estimators.base import Estimator, fitting, in_sparse_interface
 from widemargin.estimators.classifier_base import hyperplanes
 from widemargin.estimators.mixins import Classifier, Regressor
 from widemargin.estimators.regressors import warn_if_tube_covers
 from widemargin.estimators.validation import BOOLEAN, COUNT, POSITIVE, RULES, Rule, either, one_of
-from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.files.model_file import SavedEstimator
 from widemargin.models.linear_model import LinearModel, highest
 from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Array, Floats
-from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.settings import Settings

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
-from widemargin.distributed.collections import collected
-from widemargin.distributed.lazy import lazy_on_dask
+from widemargin.distributed.collections import collected, lazy_on_dask
 from widemargin.estimators.base import fitting
 from widemargin.estimators.kernel_base import SoftMarginEstimator
 from widemargin.models.kernel_model import KernelModel

@@ -5,11 +5,9 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-from widemargin.files import saved_estimator
 from widemargin.files.atomic import check_not_data
 from widemargin.files.libsvm_model import write_libsvm_model
-from widemargin.files.model_file import write_model
-from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.files.model_file import ESTIMATOR, SavedEstimator, write_model
 from widemargin.tables.loading import read_model
 from widemargin.tables.model import TableModel
 
@@ -42,7 +40,7 @@ def save(model: Any, path: str | os.PathLike[str], format: str = "widemargin") -
     elif format == "libsvm":
         write_libsvm_model(path, _saved(model))
     else:
-        write_model(path, saved_estimator.KIND, _saved(model))
+        write_model(path, ESTIMATOR, _saved(model))
 
 
 def load(path: str | os.PathLike[str], *, n_features: int = 0, index_base: int = 1) -> Any:

@@ -7,8 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widemargin.distributed.collections import collected
-from widemargin.distributed.lazy import lazy_on_dask
+from widemargin.distributed.collections import collected, lazy_on_dask
 from widemargin.estimators.base import fitting
 from widemargin.estimators.kernel_base import SoftMarginEstimator
 from widemargin.estimators.mixins import Regressor

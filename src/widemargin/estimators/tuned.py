@@ -1,17 +1,20 @@
 """Estimators that choose their own C and gamma."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.data.duplicates import row_groups
 from widemargin.data.rows import Rows
 from widemargin.distributed.collections import collected
 from widemargin.estimators import validation
@@ -19,22 +22,21 @@ from widemargin.estimators.base import Estimator, fitting
 from widemargin.estimators.classifiers import SVC, wants_probabilities
 from widemargin.estimators.mixins import Classifier, Regressor
 from widemargin.estimators.regressors import SVR
-from widemargin.estimators.scoring import sklearn_scorer
 from widemargin.estimators.validation import POSITIVE, RULES, Rule, either, one_of
-from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.files.model_file import SavedEstimator
 from widemargin.kernels.formulas import NAMES
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import warn
+from widemargin.runtime.forks import cached_property
 from widemargin.training.class_weights import class_weights
 from widemargin.training.examples import Examples
 from widemargin.training.folds import Fold
 from widemargin.training.recipe import Recipe
-from widemargin.training.repeats import row_groups
 from widemargin.training.space import KernelChoice
 from widemargin.tuning.result import Search, Tried
 from widemargin.tuning.scoring import plain_scorer
 from widemargin.tuning.search import search
-from widemargin.tuning.trials import Study
+from widemargin.tuning.trials import Outcome, Study
 
 _GRID = either(
     one_of(None),
@@ -246,3 +248,58 @@ class SVRCV(Regressor, _Tuned):
     epsilon: float = 0.1
 
     _tunes: ClassVar[type[SVR]] = SVR
+
+
+def sklearn_scorer(scoring: Any, template: Any, is_weighted: bool) -> Callable[[Outcome], float]:
+    if scoring in ("neg_log_loss", "neg_brier_score") and not hasattr(template, "predict_proba"):
+        raise ValueError(f"scoring={scoring!r} needs probability=True.")
+    return partial(_score, get_scorer(scoring), template, is_weighted)
+
+
+def _score(scorer: Any, template: Any, is_weighted: bool, outcome: Outcome) -> float:
+    examples, test = outcome.examples, outcome.fold.test
+    stand_in = _StandIn(template, examples, outcome)
+    extras = {"sample_weight": examples.weights[test]} if is_weighted else {}
+    return float(
+        scorer(stand_in, stand_in.held_out, stand_in.labels(examples.targets[test]), **extras)
+    )
+
+
+class _StandIn:
+    """A fold's estimator. It is really fitted only if a scorer asks for more than the outcome."""
+
+    def __init__(self, template: Any, examples: Examples, outcome: Outcome) -> None:
+        self._template, self._examples, self._outcome = template, examples, outcome
+        self.held_out = examples.rows.take(outcome.fold.test).matrix
+        if examples.classes is not None:
+            self.classes_ = examples.classes
+
+    def __sklearn_tags__(self) -> Any:
+        return self._template.__sklearn_tags__()
+
+    def __getattr__(self, name: str) -> Any:
+        if not (hasattr(self._template, name) or name.endswith("_")) or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._fitted, name)
+
+    def labels(self, targets: Array) -> Array:
+        return targets if self._examples.classes is None else self._examples.classes[targets]
+
+    def predict(self, X: Any) -> Any:
+        if X is not self.held_out or getattr(self._template, "probability", False):
+            return self._fitted.predict(X)
+        return self.labels(self._outcome.predictions)
+
+    def decision_function(self, X: Any) -> Any:
+        if X is not self.held_out:
+            return self._fitted.decision_function(X)
+        decisions = self._outcome.decisions
+        return decisions[:, 0] if decisions.shape[1] == 1 else decisions
+
+    @cached_property
+    def _fitted(self) -> Any:
+        outcome, part = self._outcome, self._examples.take(self._outcome.fold.train)
+        estimator = clone(self._template).set_params(
+            C=outcome.C, gamma=outcome.gamma or "scale", n_jobs=1, verbose=False
+        )
+        return estimator.fit(part.rows.matrix, self.labels(part.targets), part.weights)

@@ -12,9 +12,8 @@ from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from widemargin.data.convert import as_rows
 from widemargin.data.labels import as_labels, find_classes
-from widemargin.data.rows import Rows
+from widemargin.data.rows import Rows, as_rows
 from widemargin.distributed.chunks import is_dask
 from widemargin.distributed.collections import as_chunks
 from widemargin.distributed.survey import Survey

@@ -1,8 +1,9 @@
-"""Delimited text as tables of text cells."""
+"""Delimited text, read as tables of text cells and written as CSV."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
+from typing import BinaryIO
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,9 @@ from widemargin.files.separators import as_strict_csv
 from widemargin.files.table import Dialect, Expected, Reading, Table, stripped
 from widemargin.runtime.arrays import Indices
 from widemargin.runtime.threads import thread_map
+
+_FORMULA = r"^(\s*[=+\-@].|[\t\r])"
+_NUMBER = r"^[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?$"
 
 
 def read_delimited(
@@ -76,3 +80,25 @@ def _split(text: str, layout: Layout) -> pl.DataFrame:
         else:
             message = f"A quotation mark is misplaced or never closed: {str(error).splitlines()[0]}"
         raise ValueError(message[:300]) from error
+
+
+def write_rows(
+    stream: BinaryIO, columns: Mapping[str, pl.Series], *, has_header: bool, is_raw: bool = False
+) -> None:
+    """CSV that is safe to open in a spreadsheet, unless `is_raw`."""
+    for cells in columns.values():
+        if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+            raise ValueError(f"A CSV file cannot hold a column of {cells.dtype}.")
+    header = [pl.Series([name]) for name in columns]
+    for part in [header] * has_header + [list(columns.values())]:
+        safe = part if is_raw else map(_inert, part)
+        frame = pl.DataFrame([cells.alias(str(place)) for place, cells in enumerate(safe)])
+        stream.write(frame.write_csv(include_header=False).encode())
+
+
+def _inert(cells: pl.Series) -> pl.Series:
+    """An apostrophe goes before whatever would be taken for a formula."""
+    if cells.dtype != pl.String:
+        return cells
+    is_risky = (cells.str.contains(_FORMULA) & ~cells.str.contains(_NUMBER)).fill_null(False)
+    return ("'" + cells).zip_with(is_risky, cells) if is_risky.any() else cells

@@ -12,7 +12,7 @@ from widemargin.data.labels import MAX_CLASSES
 from widemargin.data.rows import Rows
 from widemargin.files.atomic import replacing
 from widemargin.files.libsvm_data import LibsvmData, parse_libsvm
-from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.files.model_file import SavedEstimator
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import LINEAR, Kernel
 from widemargin.models.export import exportable, with_class_order

@@ -18,7 +18,10 @@ from scipy import sparse
 
 from widemargin.files.atomic import replacing
 from widemargin.files.source import MAX_BYTES
+from widemargin.models.predictor import Predictor
+from widemargin.models.soundness import check_predictor, require
 from widemargin.runtime.arrays import Array
+from widemargin.tuning.result import Search
 
 Value = TypeVar("Value")
 
@@ -26,6 +29,8 @@ SIGNATURE, VERSION = b"\x89widemargin\n", 2
 _HEADER = struct.Struct(f"<{len(SIGNATURE)}sI32s")  # the last is the body's SHA-256
 _ARRAY, _OBJECTS, _CSR = 1, 2, 3  # MessagePack extension types
 _Scalar = str | int | float | bool
+
+TABLE, ESTIMATOR = "table", "estimator"  # the kinds of model
 
 
 @dataclass(frozen=True)
@@ -114,3 +119,23 @@ def _checked(wanted: Any, value: Array) -> Array:
     if not isinstance(value, np.ndarray) or scalar not in (Any, value.dtype.type):
         raise TypeError(f"expected an array of {scalar.__name__}")
     return value
+
+
+@dataclass(frozen=True, eq=False)
+class SavedEstimator:
+    """An estimator as a model file holds it, which can be read without scikit-learn."""
+
+    name: str  # of its class
+    parameters: dict[str, Any]
+    predictor: Predictor
+    attributes: dict[str, Any]  # the fitted ones that the predictor does not give
+    feature_names: Array | None = None
+    search: Search | None = None
+    first_index: int | None = None  # its first column's index, if it came from a LIBSVM file
+
+    def check(self) -> None:
+        check_predictor(self.predictor)
+        names = self.feature_names
+        require(names is None or names.shape == (self.predictor.n_columns,))
+        require(self.search is None or self.search.tried)
+        require(self.first_index in (None, 0, 1))

@@ -31,7 +31,7 @@ from widemargin.files.source import (
     text_blocks,
 )
 from widemargin.files.table import Expected, Reading, Table, table_of
-from widemargin.runtime.wording import listed
+from widemargin.runtime.errors import listed
 
 Batch: TypeAlias = Table | LibsvmData
 

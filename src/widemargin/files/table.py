@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from widemargin.runtime.arrays import Indices
-from widemargin.runtime.wording import listed
+from widemargin.runtime.errors import listed
 
 NAMES_SHOWN = 8
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}

@@ -1,17 +1,19 @@
-"""The plane w·x + b = 0."""
+"""The plane w·x + b = 0, and the norms by which w may be measured."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import blas
 
-from widemargin.data.convert import as_rows
 from widemargin.data.labels import two_classes
-from widemargin.data.rows import Rows
+from widemargin.data.rows import Rows, as_rows
 from widemargin.data.scan import accurate_scores
-from widemargin.geometry.norms import length
 from widemargin.runtime.arrays import Floats
+
+DUAL_NORM = {1: math.inf, 2: 2, math.inf: 1}  # by which distances between rows then go
 
 
 class Hyperplane:
@@ -123,3 +125,13 @@ def _is_one_point(X: Any) -> bool:
     if hasattr(X, "shape"):
         return len(X.shape) < 2
     return bool(np.isscalar(X) or (isinstance(X, Sequence) and X and np.isscalar(X[0])))
+
+
+def check_norm(norm: float) -> None:
+    if norm not in tuple(DUAL_NORM):
+        raise ValueError(f"norm must be 1, 2 or float('inf'), not {norm!r}.")
+
+
+def length(vector: Floats, norm: float = 2) -> float:
+    # Unlike NumPy's, the Euclidean norm of BLAS cannot overflow on the way.
+    return float(blas.dnrm2(vector) if norm == 2 else np.linalg.norm(vector, norm))

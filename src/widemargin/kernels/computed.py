@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from widemargin.data.duplicates import first_copies
 from widemargin.data.rows import Rows
-from widemargin.data.twins import first_copies
 from widemargin.kernels.computed_panel import FAR, NARROW, ComputedPanel
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import POLY, RBF, SIGMOID

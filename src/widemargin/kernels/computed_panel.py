@@ -16,7 +16,7 @@ from widemargin.kernels.gram import SERIAL, Panel, Precision
 from widemargin.kernels.on_demand import KernelRows
 from widemargin.kernels.tiles import Output, Scratch, Side, sweep_tiles
 from widemargin.runtime.arrays import Array, Indices
-from widemargin.runtime.lanes import MOST_LANES
+from widemargin.runtime.simd import MOST_LANES
 from widemargin.runtime.threads import Workers
 
 # An RBF exponent formed from inner products is off by roundoff × the rows' squared norms. So two

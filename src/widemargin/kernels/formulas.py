@@ -3,8 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from widemargin.kernels.exponential import exp2
 from widemargin.runtime.jit import jit_inner
+from widemargin.runtime.simd import exp2
 
 NAMES = ("linear", "poly", "rbf", "sigmoid")
 LINEAR, POLY, RBF, SIGMOID = range(len(NAMES))

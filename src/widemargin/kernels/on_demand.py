@@ -9,7 +9,7 @@ from widemargin.kernels.formulas import LINEAR, Kernel, kernel_values
 from widemargin.kernels.tiles import Side
 from widemargin.runtime.arrays import Array, Indices
 from widemargin.runtime.jit import jit, jit_allocating
-from widemargin.runtime.lanes import LANE_BYTES, aligned, filled, load, save
+from widemargin.runtime.simd import LANE_BYTES, aligned, filled, load, save
 
 STORE_VALUES = 1 << 20  # kept of a kernel computed on demand
 ROOM = 4

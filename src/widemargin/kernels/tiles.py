@@ -14,7 +14,7 @@ from widemargin.data.storage import Storage, entry, row_length
 from widemargin.kernels.formulas import Kernel, kernel_values
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_part
-from widemargin.runtime.lanes import ARE_REGISTERS_WIDE, aligned, filled, load, save
+from widemargin.runtime.simd import ARE_REGISTERS_WIDE, aligned, filled, load, save
 
 DEPTH = 32  # sources in a tile, which shares the first cache with the targets
 _HALVES, _NEAR_HALVES, _SUMS = range(DEPTH, DEPTH + 3)  # further rows of the tile

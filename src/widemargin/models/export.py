@@ -11,8 +11,7 @@ from scipy import sparse
 from widemargin.models.kernel_model import KernelModel
 from widemargin.models.pairs import PairwiseSupport, pair_places, pair_table
 from widemargin.models.predictor import Predictor
-from widemargin.runtime.arrays import Indices
-from widemargin.runtime.rounding import EPSILON
+from widemargin.runtime.arrays import EPSILON, Indices
 
 VISIBLE = 1e-3  # a rounding error, as a share of the scores' range
 

@@ -15,9 +15,8 @@ from widemargin.kernels.gram import Precision
 from widemargin.kernels.tiles import Output
 from widemargin.models.pairs import PairwiseSupport, class_scores, combine, pair_table
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.forks import cached_property
-from widemargin.runtime.threads import Workers
+from widemargin.runtime.threads import Workers, single_threaded_blas
 
 # Rows are scored in chunks of about this many multiplications: enough to fill tiles and repay a
 # thread, and few enough to share out evenly and answer Ctrl-C.

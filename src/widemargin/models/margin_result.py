@@ -6,16 +6,15 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from widemargin.data.convert import as_rows
 from widemargin.data.labels import two_classes
+from widemargin.data.rows import as_rows
 from widemargin.distributed.chunks import is_chunked
 from widemargin.distributed.collections import as_chunks
 from widemargin.distributed.survey import Survey
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.solvers.certificate import Certificate
-from widemargin.solvers.hard_margin.bounds import Bounds
-from widemargin.solvers.hard_margin.problem import Candidate, Problem
+from widemargin.solvers.hard_margin.problem import Bounds, Candidate, Problem
+from widemargin.solvers.result import Certificate
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from widemargin.models.linear_model import LinearModel, highest
 from widemargin.models.pairs import leads
 from widemargin.models.probability import Calibration
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.solvers.certificate import Certificate
+from widemargin.solvers.result import Certificate
 
 SCORES_AT_ONCE = 1 << 23  # many classes make far more scores than there are rows
 

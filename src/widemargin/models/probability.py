@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.models.pairs import pair_table
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.blas import single_threaded_blas
+from widemargin.runtime.threads import single_threaded_blas
 
 FLOOR = 1e-7  # no pair is surer than this, which keeps the coupling regular
 CHUNK_VALUES = 1 << 21

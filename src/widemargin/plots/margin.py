@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from widemargin.data.convert import as_rows
 from widemargin.data.labels import two_classes
-from widemargin.data.rows import Rows
+from widemargin.data.rows import Rows, as_rows
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.models.margin_result import MarginResult
 from widemargin.plots.figure import BLUE, GREY, INK, ORANGE, literal, new_figure

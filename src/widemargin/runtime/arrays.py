@@ -8,12 +8,14 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from widemargin.runtime.jit import jit_inner
+from widemargin.runtime.jit import jit, jit_inner
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 Signs: TypeAlias = NDArray[np.int8]
 Array: TypeAlias = NDArray[Any]
+
+EPSILON = 2.0**-52  # twice the unit roundoff, which leaves error bounds room for their own rounding
 
 
 @jit_inner
@@ -50,3 +52,22 @@ def prefetch(_context: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, index), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _fused_multiply_add(_context: Any, _a: Any, _b: Any, _c: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return types.float64(types.float64, types.float64, types.float64), generate
+
+
+@jit
+def add_product(total: float, lost: float, a: float, b: float) -> tuple[float, float]:
+    """Add a·b to `total`, and what that rounds away to `lost` (Ogita, Rump and Oishi 2005)."""
+    product = a * b
+    new_total = total + product
+    absorbed = new_total - total
+    lost_in_sum = (total - (new_total - absorbed)) + (product - absorbed)
+    lost_in_product: float = _fused_multiply_add(a, b, -product)
+    return new_total, lost + (lost_in_sum + lost_in_product)

@@ -1,10 +1,10 @@
-"""The exceptions and warnings of this package."""
+"""The exceptions and warnings of this package, and the pieces of their messages."""
 
 import sys
 import warnings
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
-
-from widemargin.runtime.wording import listed
 
 
 def warn(message: str, kind: type[Warning] = UserWarning) -> None:
@@ -46,3 +46,19 @@ class UndecidedError(ValueError):
 
 class ScaleWarning(UserWarning):
     """The units of a column or of the target make the fit all but ignore part of the data."""
+
+
+def listed(items: Sequence[object], limit: int) -> str:
+    """The first few, quoted, with a mark if there are more."""
+    return ", ".join(map(repr, items[:limit])) + ", …" * (len(items) > limit)
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """A library that a plain install leaves out."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"{purpose} needs {module.partition('.')[0]}. "
+            f"Install it with: pip install 'widemargin[{extra}]'"
+        ) from error

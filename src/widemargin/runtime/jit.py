@@ -1,6 +1,8 @@
 """The one way in which this package compiles a function."""
 
 import functools
+import signal
+import threading
 import time
 import zlib
 from collections.abc import Callable
@@ -14,12 +16,12 @@ from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
 from widemargin.runtime.forks import hold_across_fork
-from widemargin.runtime.interrupts import holding_interrupts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _REORDER = {"reassoc", "contract", "nsz"}
 _seconds_compiling = [0.0]
+
 
 # A fork waits for any compilation, which the child would otherwise inherit half done and locked.
 hold_across_fork(global_compiler_lock)
@@ -118,3 +120,39 @@ def on_first_compile(announce: Callable[[], None]) -> AbstractContextManager[obj
             pass
 
     return event.install_listener("numba:compile", Listener())  # type: ignore[no-any-return]
+
+
+class _Holder:
+    """Holds Ctrl-C until a function's compilation next starts or ends.
+
+    LLVM calls back into Python, where a KeyboardInterrupt is lost or breaks the compiler.
+    """
+
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        self.handler = handler
+        self._held: list[tuple[Any, ...]] = []
+
+    def __call__(self, *arguments: Any) -> None:
+        self._held.append(arguments)
+
+    def pass_on(self) -> None:
+        held, self._held = self._held, []
+        if held:
+            self.handler(*held[0])
+
+
+def holding_interrupts(compile_for: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def compile_safely(signature: Any) -> Any:
+        handler = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is not threading.main_thread() or not callable(handler):
+            return compile_for(signature)
+        holder = handler if isinstance(handler, _Holder) else _Holder(handler)
+        try:
+            signal.signal(signal.SIGINT, holder)
+            holder.pass_on()
+            return compile_for(signature)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            holder.pass_on()
+
+    return compile_safely

@@ -1,21 +1,30 @@
-"""How many threads a job may use, and the ways to share work among them."""
+"""How many threads a job and its BLAS may use, and the ways to share work among them."""
 
 import functools
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import joblib
+from threadpoolctl import ThreadpoolController
+
+from widemargin.runtime.forks import after_fork, hold_across_fork
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _budget: ContextVar[int | None] = ContextVar("threads", default=None)
+
+# The limit is process-wide, so the first caller in sets it and the last one out lifts it.
+_lock = threading.Lock()
+_limit = ExitStack()
+_holders: set[object] = set()
 
 
 def thread_count(n_jobs: int | None = None) -> int:
@@ -113,3 +122,40 @@ def interruptibly(job: Callable[[], Result]) -> Result:
 
     threading.Thread(target=work, daemon=True).start()
     return outcome.result()
+
+
+def _release_all() -> None:
+    _holders.clear()
+    _limit.close()
+
+
+hold_across_fork(_lock)
+after_fork(_release_all)
+
+
+@functools.cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks for it)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """NumPy and SciPy each ship a BLAS whose idle threads spin.
+
+    Between short calls they starve each other and our own threads, which makes small factorisations
+    ten times slower.
+    """
+    token = object()
+    try:
+        with _lock:
+            _holders.add(token)
+            if len(_holders) == 1:
+                _limit.enter_context(_libraries().limit(limits=1))
+        yield
+    finally:
+        with _lock:
+            _holders.discard(token)
+            if not _holders:
+                _limit.close()

@@ -8,16 +8,16 @@ import polars as pl
 
 from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Rows
+from widemargin.files.cells import decimal_mark, with_missing
 from widemargin.files.libsvm_data import LibsvmData
-from widemargin.files.numbers import decimal_mark, with_missing
 from widemargin.files.reader import Batch
 from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Array
-from widemargin.runtime.wording import listed
+from widemargin.runtime.errors import listed
 from widemargin.tables.columns import Cells, NumberColumn, Schema, as_text
 from widemargin.tables.encoder import Encoder
+from widemargin.tables.statistics import Sums
 from widemargin.tables.target import MISSING, UNSEEN, Target, labelled
-from widemargin.tables.totals import Sums
 from widemargin.training.metrics import explained
 
 EXAMPLES, COLUMNS_SHOWN = 3, 5

@@ -8,9 +8,8 @@ import polars as pl
 from scipy import sparse
 
 from widemargin.data.rows import Rows
-from widemargin.files.dates import is_day_first, parse_dates
+from widemargin.files.cells import by_value, is_day_first, is_missing, parse_dates, parse_numbers
 from widemargin.files.libsvm_data import LibsvmData
-from widemargin.files.numbers import by_value, is_missing, parse_numbers
 from widemargin.files.reader import Batch
 from widemargin.files.table import Dialect, Expected, Reading, Table
 from widemargin.runtime.arrays import Floats, Indices

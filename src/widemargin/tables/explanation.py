@@ -9,7 +9,7 @@ from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
 from widemargin.files.reader import Batch
 from widemargin.files.table import Reading
-from widemargin.geometry.diagnosis import ScaleDiagnosis, diagnose_scale
+from widemargin.geometry.scaling import ScaleDiagnosis, diagnose_scale
 from widemargin.models.pairs import class_pairs, leads
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.forks import cached_property

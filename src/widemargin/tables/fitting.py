@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.data.duplicates import row_groups
 from widemargin.distributed.collections import collected
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch, read_whole
@@ -18,24 +19,21 @@ from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.errors import UndecidedError, warn
 from widemargin.runtime.progress import Progress
 from widemargin.runtime.threads import Workers, thread_count
-from widemargin.solvers.certificate import Certificate, Status
+from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 from widemargin.tables.columns import Cells, Schema
 from widemargin.tables.encoder import Encoder, Profile, vocabularies
-from widemargin.tables.evaluation import evaluate
 from widemargin.tables.inference import Omission, infer_schema, libsvm_schema
 from widemargin.tables.model import TableModel
 from widemargin.tables.numeric import split_target
 from widemargin.tables.options import Options
 from widemargin.tables.remarks import on_features, on_placeholders, on_target
-from widemargin.tables.spread import Spread
-from widemargin.tables.summary import Evaluation, Summary
+from widemargin.tables.statistics import Spread, Sums
+from widemargin.tables.summary import Evaluation, Summary, evaluate
 from widemargin.tables.target import Target, choose_target, labelled, tally, task_for
-from widemargin.tables.totals import Sums
 from widemargin.training.examples import Examples
 from widemargin.training.folds import Fold, deal, make_folds
 from widemargin.training.recipe import Recipe, train
-from widemargin.training.repeats import row_groups
 from widemargin.tuning.result import Search
 from widemargin.tuning.scoring import plain_scorer
 from widemargin.tuning.search import search

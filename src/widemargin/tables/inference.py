@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from widemargin.files.dates import is_day_first, parse_dates
+from widemargin.files.cells import is_day_first, is_missing, parse_dates, parse_numbers
 from widemargin.files.libsvm_data import LibsvmData
-from widemargin.files.numbers import is_missing, parse_numbers
 from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Indices
-from widemargin.tables.categories import is_rare
 from widemargin.tables.columns import (
     NumberColumn,
     Schema,
@@ -21,6 +19,7 @@ from widemargin.tables.columns import (
     may_ignore_case,
     text_keys,
 )
+from widemargin.tables.encoder import is_rare
 
 SPARSE_BELOW = 0.2  # the share of a LIBSVM file's values that are not zero
 CELLS_SAMPLED = 2000  # to tell a column's kind

@@ -1,16 +1,16 @@
-"""Reading a model file of any kind."""
+"""Reading a model file of any kind and version."""
 
 import os
+import re
+from dataclasses import replace
 
-from widemargin.files import libsvm_model, saved_estimator
-from widemargin.files.model_file import parse_model
-from widemargin.files.saved_estimator import SavedEstimator
+from widemargin.files import libsvm_model
+from widemargin.files.layout import SHEET_ERRORS
+from widemargin.files.model_file import ESTIMATOR, TABLE, SavedEstimator, parse_model
 from widemargin.files.source import byte_blocks, joined
-from widemargin.tables import model
-from widemargin.tables.migration import from_version_1
 from widemargin.tables.model import TableModel
 
-_LAYOUTS = {model.KIND: TableModel, saved_estimator.KIND: SavedEstimator}
+_LAYOUTS = {TABLE: TableModel, ESTIMATOR: SavedEstimator}
 
 
 def read_model(
@@ -32,3 +32,24 @@ def as_table_model(found: TableModel | SavedEstimator) -> TableModel:
     if found.predictor.kernel_name == "precomputed":
         raise ValueError("A model with a precomputed kernel cannot be applied to a table.")
     return TableModel.around(found.predictor, found.feature_names, found.first_index)
+
+
+def from_version_1(model: TableModel) -> TableModel:
+    """Make a table model answer as it did. The other models of format 1 need only new defaults.
+
+    A spreadsheet's errors were categories, and a sheet's 1.125 was the category 1.1250.
+    """
+    schema, encoder = model.schema, model.encoder
+    texts = tuple(
+        replace(column, levels=tuple(key for key in known if key.lower() in SHEET_ERRORS))
+        for column, known in zip(schema.texts, encoder.categories, strict=True)
+    )
+    if schema.dialect.separator and not schema.dialect.encoding:  # as only a sheet had
+        unpadded = re.compile(r"^(-?\d+\.\d{3})0$")
+        renamed = ([unpadded.sub(r"\1", key) for key in known] for known in encoder.categories)
+        categories = tuple(
+            tuple(new) if len(set(new)) == len(new) else old
+            for new, old in zip(renamed, encoder.categories, strict=True)
+        )
+        encoder = replace(encoder, categories=categories)
+    return replace(model, schema=replace(schema, texts=texts), encoder=encoder)

@@ -10,28 +10,24 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.data.rows import Rows
-from widemargin.distributed.collections import collected
-from widemargin.distributed.lazy import lazy_on_dask
+from widemargin.distributed.collections import collected, lazy_on_dask
 from widemargin.files.atomic import check_not_data
 from widemargin.files.libsvm_data import MAX_INDEX
-from widemargin.files.model_file import write_model
+from widemargin.files.model_file import TABLE, write_model
 from widemargin.files.reader import read_whole
 from widemargin.files.table import Reading
 from widemargin.models.predictor import Predictor
 from widemargin.models.soundness import check_predictor, require
 from widemargin.runtime.arrays import Array, Floats
-from widemargin.runtime.errors import warn
+from widemargin.runtime.errors import listed, warn
 from widemargin.runtime.forks import cached_property
 from widemargin.runtime.threads import thread_count
-from widemargin.runtime.wording import listed
-from widemargin.solvers.certificate import Status
+from widemargin.solvers.result import Status
 from widemargin.tables.audit import Audit
 from widemargin.tables.columns import NumberColumn, Schema
 from widemargin.tables.encoder import Encoder
 from widemargin.tables.summary import Summary
 from widemargin.tables.target import LIBSVM_TARGET, Target
-
-KIND = "table"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,7 +124,7 @@ class TableModel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, atomically. `widemargin.load` reads it."""
         check_not_data(path)
-        write_model(path, KIND, self)
+        write_model(path, TABLE, self)
 
     def answers(self, rows: Rows, threads: int | None = None) -> Array:
         """For encoded rows, the class codes or the values."""

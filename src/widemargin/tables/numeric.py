@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.data.convert import as_rows
-from widemargin.data.rows import Rows
+from widemargin.data.rows import Rows, as_rows
 from widemargin.distributed.chunks import Chunk
+from widemargin.files.cells import decimal_mark, with_missing
 from widemargin.files.libsvm_data import LibsvmData
-from widemargin.files.numbers import decimal_mark, with_missing
 from widemargin.files.reader import Batch, read_whole
 from widemargin.files.table import Reading
 from widemargin.runtime.arrays import Array, Indices

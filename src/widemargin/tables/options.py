@@ -12,11 +12,10 @@ import polars as pl
 
 from widemargin.files.table import Reading
 from widemargin.kernels.formulas import NAMES
-from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.errors import listed
 from widemargin.runtime.progress import Progress
-from widemargin.runtime.threads import Workers, thread_count
-from widemargin.runtime.wording import listed
+from widemargin.runtime.threads import Workers, single_threaded_blas, thread_count
 from widemargin.solvers.settings import Settings
 from widemargin.tables.target import Target
 from widemargin.training.recipe import Recipe

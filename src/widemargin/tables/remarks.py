@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from widemargin.files.table import Reading
-from widemargin.geometry.diagnosis import swamping_columns
+from widemargin.geometry.scaling import swamping_columns
 from widemargin.runtime.arrays import Array, Floats
-from widemargin.runtime.wording import listed
+from widemargin.runtime.errors import listed
 from widemargin.tables.columns import Cells, Schema
 from widemargin.tables.encoder import Encoder, Profile
 from widemargin.tables.inference import DISTINCT_SHARE, MANY_ROWS
 from widemargin.tables.options import Options
-from widemargin.tables.spread import Spread
+from widemargin.tables.statistics import Spread
 from widemargin.tables.target import Target, merged_labels
 
 COLUMNS_SHOWN = 5

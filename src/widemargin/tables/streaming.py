@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from widemargin.data.duplicates import first_copies, may_split, row_groups
 from widemargin.data.rows import Rows
-from widemargin.data.twins import first_copies
 from widemargin.distributed.chunks import Chunk, Chunks
 from widemargin.distributed.collections import require_room
 from widemargin.distributed.survey import Survey
-from widemargin.files.numbers import with_missing
+from widemargin.files.cells import with_missing
 from widemargin.files.parquet_set import Part, joined_frames, whole_table
 from widemargin.files.table import Reading, Table
 from widemargin.models.predictor import Predictor
@@ -23,12 +23,11 @@ from widemargin.models.probability import Calibration
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.progress import Progress
-from widemargin.solvers.certificate import Certificate
 from widemargin.solvers.linear.design import Design
+from widemargin.solvers.result import Certificate
 from widemargin.solvers.settings import Settings
 from widemargin.tables.columns import Schema
 from widemargin.tables.encoder import Encoder, Profile, vocabularies
-from widemargin.tables.evaluation import evaluate
 from widemargin.tables.fitting import (
     HELD_OUT_ROWS,
     HOLD_OUT_FROM,
@@ -46,17 +45,15 @@ from widemargin.tables.model import TableModel
 from widemargin.tables.numeric import split_target
 from widemargin.tables.options import Options
 from widemargin.tables.remarks import on_features, on_placeholders, on_target
-from widemargin.tables.spread import Spread
-from widemargin.tables.summary import Evaluation
+from widemargin.tables.statistics import Spread, Sums
+from widemargin.tables.summary import Evaluation, evaluate
 from widemargin.tables.target import Target, choose_target, labelled, pooled_tally, tally, task_for
-from widemargin.tables.totals import Sums
 from widemargin.training.calibration import calibrate_scores
 from widemargin.training.class_weights import class_factors, class_weights
 from widemargin.training.examples import Examples
 from widemargin.training.linear import LinearFit
 from widemargin.training.passes import fit_hard_margin_in_passes, fit_planes_in_passes
 from widemargin.training.recipe import Recipe, primal_settings
-from widemargin.training.repeats import may_split, row_groups
 
 GLIMPSE_CELLS, GLIMPSE_ROWS = 1 << 21, 20_000
 TUNING_ROWS = 100_000

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.tables.inference import Omission
+from widemargin.tables.target import Target
+from widemargin.training.metrics import accuracy, r_squared
 from widemargin.tuning.result import Search
 
 OMISSIONS_SHOWN = 10
@@ -84,3 +86,19 @@ def _on_rare_classes(confusion: Indices) -> Iterator[str]:
             f"Balanced accuracy, which counts every class alike, is {recalls.mean():.2%}."
             + advice * bool(recalls.min() < NEGLECTED)
         )
+
+
+def evaluate(target: Target, truths: Array, answers: Array, n_folds: int) -> Evaluation:
+    method = (
+        f"by {n_folds}-fold cross-validation"
+        if n_folds > 1
+        else f"on {len(truths):,} held-out rows"
+    )
+    if target.classes is None:
+        misses = np.abs(truths - answers)
+        errors = np.array([np.sqrt(np.mean(misses**2)), misses.mean()])
+        return Evaluation("R²", r_squared(truths, answers), 0.0, method, errors=errors)
+    size = len(target.classes)
+    confusion = np.bincount(truths * size + answers, minlength=size * size).reshape(size, size)
+    baseline = float(confusion.sum(axis=1).max() / len(truths))
+    return Evaluation("accuracy", accuracy(truths, answers), baseline, method, confusion)

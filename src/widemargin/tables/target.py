@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from widemargin.data.labels import MAX_CLASSES
+from widemargin.files.cells import by_value, is_missing, parse_numbers
 from widemargin.files.libsvm_data import LibsvmData
-from widemargin.files.numbers import by_value, is_missing, parse_numbers
 from widemargin.files.reader import Batch
 from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Array, Floats, Indices

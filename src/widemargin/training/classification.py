@@ -10,7 +10,7 @@ from widemargin.models.pairs import class_pairs
 from widemargin.models.probability import Calibration
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.progress import Progress
-from widemargin.solvers.certificate import Certificate, Status
+from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 from widemargin.training.calibration import calibrate_pair, calibration_of
 from widemargin.training.folds import FOLDS, count_apart, deal

@@ -7,17 +7,15 @@ from typing import NoReturn
 import numpy as np
 
 from widemargin.data.scan import score_floors
-from widemargin.geometry.norms import length
+from widemargin.geometry.hyperplane import length
 from widemargin.models.margin_result import Witness
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.deadline import OutOfTime
 from widemargin.runtime.errors import NotSeparableError, UndecidedError
-from widemargin.solvers.certificate import Status
-from widemargin.solvers.hard_margin.bounds import certify
 from widemargin.solvers.hard_margin.kernel_space import KernelProblem, solve_in_kernel_space
-from widemargin.solvers.hard_margin.overlap import contradiction
-from widemargin.solvers.hard_margin.problem import Problem
-from widemargin.solvers.hard_margin.solve import Solution, solve_hard_margin
+from widemargin.solvers.hard_margin.problem import Problem, certify
+from widemargin.solvers.hard_margin.solve import Solution, contradiction, solve_hard_margin
+from widemargin.solvers.result import Status
 from widemargin.training.machine import Machine, SparseVector
 from widemargin.training.task import Task
 from widemargin.training.time_limit import GRACE
@@ -69,7 +67,7 @@ def _fit_kernel(task: Task, fit_intercept: bool) -> Machine:
     except OutOfTime:
         _give_up(task, math.inf)
     if not found.bounds.lower > 0:
-        from widemargin.solvers.hard_margin.kernel_witness import exact_witness  # slow to import
+        from widemargin.solvers.hard_margin.proof import exact_witness
 
         if witness := exact_witness(problem, found, settings.deadline):
             _refuse(task, *witness)

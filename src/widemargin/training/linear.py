@@ -8,13 +8,13 @@ import numpy as np
 from widemargin.models.linear_model import LinearModel
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.progress import Progress
-from widemargin.solvers.certificate import Certificate
 from widemargin.solvers.crammer_singer.solve import solve_crammer_singer
 from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.l1 import solve_l1
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.monitor import LinearSolution, Start
 from widemargin.solvers.linear.solve import solve_linear
-from widemargin.solvers.linear.sparse_weights import solve_l1
+from widemargin.solvers.result import Certificate
 from widemargin.solvers.settings import Settings
 from widemargin.training.parallel import solve_each
 from widemargin.training.time_limit import fit_in_time

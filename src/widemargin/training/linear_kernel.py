@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
-from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.selection import Iterate, survey
 from widemargin.solvers.dual.solution import DualSolution, summarise
@@ -13,6 +12,7 @@ from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.monitor import Start
 from widemargin.solvers.linear.solve import solve_linear
+from widemargin.solvers.result import Certificate, Status
 from widemargin.training.task import Task
 
 LINEAR_FROM = 400  # rows

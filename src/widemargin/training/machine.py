@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.solvers.certificate import Certificate
+from widemargin.solvers.result import Certificate
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,21 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widemargin.data.convert import as_rows
 from widemargin.data.labels import require_two, two_classes
+from widemargin.data.rows import as_rows
 from widemargin.distributed.chunks import is_chunked
 from widemargin.distributed.collections import as_chunks
 from widemargin.distributed.survey import Survey
-from widemargin.geometry.hyperplane import Hyperplane
-from widemargin.geometry.norms import check_norm
+from widemargin.geometry.hyperplane import Hyperplane, check_norm
 from widemargin.models.margin_result import MarginResult, Witness
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.deadline import Deadline
-from widemargin.solvers.certificate import Status
-from widemargin.solvers.hard_margin.bounds import certify
-from widemargin.solvers.hard_margin.passes import solve_in_passes
-from widemargin.solvers.hard_margin.problem import Candidate, Problem
+from widemargin.solvers.hard_margin.out_of_core import solve_in_passes
+from widemargin.solvers.hard_margin.problem import Candidate, Problem, certify
 from widemargin.solvers.hard_margin.solve import Solution, solve_hard_margin
+from widemargin.solvers.result import Status
 
 
 def max_margin(

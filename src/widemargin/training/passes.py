@@ -12,16 +12,16 @@ from widemargin.models.margin_result import Witness
 from widemargin.models.pairs import PairwiseSupport, class_pairs
 from widemargin.runtime.errors import NotSeparableError
 from widemargin.runtime.progress import Progress
-from widemargin.solvers.certificate import Certificate, Status
-from widemargin.solvers.hard_margin.passes import solve_in_passes
+from widemargin.solvers.hard_margin.out_of_core import solve_in_passes
 from widemargin.solvers.hard_margin.solve import solve_hard_margin
-from widemargin.solvers.linear.curvature import MAX_DIRECT
 from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.hessian import MAX_DIRECT
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor
 from widemargin.solvers.linear.newton import newton
-from widemargin.solvers.linear.passes import ChunkTerms
+from widemargin.solvers.linear.out_of_core import ChunkTerms
 from widemargin.solvers.linear.solve import WARM_PULL, first_pull, solve_linear
+from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 from widemargin.training.classification import Labelling, fit_pairs
 from widemargin.training.hard_margin import linear_machine

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.data.duplicates import row_groups
 from widemargin.models.pairs import PairwiseSupport
 from widemargin.models.predictor import Predictor
 from widemargin.models.probability import Calibration
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.progress import Progress
-from widemargin.solvers.certificate import Certificate
 from widemargin.solvers.linear.design import Design
+from widemargin.solvers.result import Certificate
 from widemargin.solvers.settings import Settings
 from widemargin.training.calibration import calibrate_scores
 from widemargin.training.classification import Labelling, fit_pairs
@@ -20,7 +21,6 @@ from widemargin.training.examples import Examples
 from widemargin.training.folds import count_apart, make_folds
 from widemargin.training.hard_margin import fit_hard_margin
 from widemargin.training.linear import LinearFit, Objective, fit_planes
-from widemargin.training.repeats import row_groups
 from widemargin.training.soft_margin import CFitter, EpsilonFitter, fit_one_machine
 from widemargin.training.space import KernelChoice, Space
 from widemargin.training.time_limit import fit_in_time

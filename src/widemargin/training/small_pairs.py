@@ -11,7 +11,7 @@ import numpy as np
 
 from widemargin.kernels.gram import Gram
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.solvers.certificate import Certificate, Status
+from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 from widemargin.training.machine import Guess, Machine
 from widemargin.training.pair_batch import N_FACTS, Batch, Classes, Results, solve_batch

@@ -8,11 +8,11 @@ import numpy as np
 
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.progress import Progress
-from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.dual import problem as duals
 from widemargin.solvers.dual.solution import DualSolution
 from widemargin.solvers.dual.solve import solve_dual
 from widemargin.solvers.linear.loss import Loss
+from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 from widemargin.training.linear_kernel import LINEAR_FROM, solve_as_linear
 from widemargin.training.machine import Guess, Machine, SparseVector, constant_machine

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from widemargin.data.convert import as_rows
+from widemargin.data.duplicates import row_groups
 from widemargin.data.moments import column_moments
-from widemargin.data.rows import Rows
-from widemargin.geometry.diagnosis import swamping_columns
+from widemargin.data.rows import Rows, as_rows
+from widemargin.geometry.scaling import swamping_columns
 from widemargin.kernels.computed import ComputedGram
 from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.formulas import LINEAR, NAMES, Kernel
@@ -23,7 +23,6 @@ from widemargin.runtime.errors import ScaleWarning, warn
 from widemargin.runtime.forks import cached_property
 from widemargin.solvers.dual.state import OVERFLOW
 from widemargin.training.machine import Machine, SparseVector
-from widemargin.training.repeats import row_groups
 
 
 class KernelChoice(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.runtime.blas import single_threaded_blas
 from widemargin.runtime.deadline import Cutoff
 from widemargin.runtime.progress import Progress
+from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.settings import Settings
 from widemargin.training.parallel import solve_each
 from widemargin.tuning.trials import Marks, Study, Trial

@@ -12,9 +12,9 @@ from widemargin.models.pairs import PairwiseSupport, class_pairs, class_scores, 
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.progress import Progress
 from widemargin.runtime.threads import Workers
-from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual import problem as duals
 from widemargin.solvers.dual.path import Path, path_precision, solve_paths
+from widemargin.solvers.result import Status
 from widemargin.solvers.settings import Settings
 from widemargin.training.examples import Examples
 from widemargin.training.folds import Fold

@@ -9,13 +9,17 @@ import numpy as np
 from scipy.linalg import lapack
 
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.solvers.crammer_singer.gap import dual_objective, response
-from widemargin.solvers.crammer_singer.shares import Smoothed, along, centre
-from widemargin.solvers.linear.curvature import Curvature, conjugate_gradients
+from widemargin.solvers.crammer_singer.duals import (
+    Smoothed,
+    along,
+    centre,
+    dual_objective,
+    response,
+)
 from widemargin.solvers.linear.design import Design
-from widemargin.solvers.linear.line_search import exact_length
+from widemargin.solvers.linear.hessian import Curvature, conjugate_gradients
 from widemargin.solvers.linear.monitor import Monitor
-from widemargin.solvers.linear.newton import LEAST_PULL, ROUNDING, SHARPENING, SOLVED
+from widemargin.solvers.linear.newton import LEAST_PULL, ROUNDING, SHARPENING, SOLVED, exact_length
 from widemargin.solvers.settings import Settings
 
 REACH = 0.7  # in score. A row that leads by more sits out a round, if few enough rows are left

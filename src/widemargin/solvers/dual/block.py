@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from widemargin.solvers.active_set import Face, descend
 from widemargin.solvers.dual.smo import Block, smo
-from widemargin.solvers.face import Face, descend
 
 PATIENCE = 6  # SMO iterations for each variable of the block before a Newton step is worth it
 ATTEMPTS = 3

@@ -14,12 +14,12 @@ from widemargin.kernels.gram import Gram, Precision
 from widemargin.kernels.on_demand import at_hand
 from widemargin.runtime.arrays import Array, Floats, Indices, add_multiple
 from widemargin.runtime.jit import jit, jit_allocating, jit_inner, jit_part
-from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.problem import DualProblem, Variables
 from widemargin.solvers.dual.selection import Iterate, choose_block, survey
 from widemargin.solvers.dual.smo import Block, smo
 from widemargin.solvers.dual.solution import summarise
 from widemargin.solvers.dual.solve import solve_dual
+from widemargin.solvers.result import Status
 from widemargin.solvers.settings import Settings
 
 PATIENCE = 60  # SMO iterations for each variable, after which the general solver takes over

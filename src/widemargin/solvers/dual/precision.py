@@ -7,9 +7,9 @@ could matter at the tolerance, they are recomputed in double, and the solve goes
 import numpy as np
 
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.rounds import optimise
 from widemargin.solvers.dual.state import State
+from widemargin.solvers.result import Status
 
 TRUSTED = 0.24  # of the tolerance: an error this small at both ends leaves a violation under 1.5
 SAMPLE, SAFETY = 32, 2.5  # rows whose error is measured, and the factor on the worst of them

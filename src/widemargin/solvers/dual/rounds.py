@@ -12,11 +12,11 @@ from widemargin.kernels.gram import Precision
 from widemargin.kernels.on_demand import at_hand
 from widemargin.kernels.window import CachedWindow, Window
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.block import solve_block
 from widemargin.solvers.dual.selection import choose_block
 from widemargin.solvers.dual.smo import MAX_BLOCK, Block
 from widemargin.solvers.dual.state import State
+from widemargin.solvers.result import Status
 
 ONE_BLOCK = 320  # variables, up to which there is nothing to choose
 # A block's new variables follow how many moved last time. Small blocks repeat work between rounds;

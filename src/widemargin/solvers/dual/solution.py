@@ -7,9 +7,9 @@ import numpy as np
 
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.jit import jit_allocating
-from widemargin.solvers.certificate import Certificate
 from widemargin.solvers.dual.problem import Variables
 from widemargin.solvers.dual.selection import Iterate
+from widemargin.solvers.result import Certificate
 
 
 @dataclass(frozen=True, eq=False)

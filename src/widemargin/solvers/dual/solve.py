@@ -4,7 +4,6 @@ import numpy as np
 
 from widemargin.kernels.gram import Gram, Precision
 from widemargin.runtime.arrays import Floats
-from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.dual.merging import Merger
 from widemargin.solvers.dual.precision import TRUSTED, finish_in_double
 from widemargin.solvers.dual.problem import DualProblem
@@ -13,6 +12,7 @@ from widemargin.solvers.dual.smo import MAX_BLOCK
 from widemargin.solvers.dual.solution import DualSolution, summarise
 from widemargin.solvers.dual.start import cold_start, warm_start
 from widemargin.solvers.dual.state import State
+from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 
 SINGLE_FROM = 512  # rows; fewer cannot repay the check that single precision needs

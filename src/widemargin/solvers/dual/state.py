@@ -6,9 +6,9 @@ import numpy as np
 
 from widemargin.kernels.gram import Gram, Precision
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.solvers.certificate import Status
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.selection import Iterate, find_slacks, survey
+from widemargin.solvers.result import Status
 from widemargin.solvers.settings import Settings
 
 # With no limit given, a solve still ends: after this many iterations, or this many for each

@@ -11,16 +11,14 @@ import numpy as np
 
 from widemargin.data.rows import Rows
 from widemargin.kernels.gram import Gram
-from widemargin.runtime.arrays import Floats, Indices, Signs
-from widemargin.runtime.rounding import EPSILON
-from widemargin.solvers.certificate import Status
+from widemargin.runtime.arrays import EPSILON, Floats, Indices, Signs
+from widemargin.solvers.active_set import in_own_span
 from widemargin.solvers.dual.problem import nearest_points
 from widemargin.solvers.dual.solve import solve_dual
-from widemargin.solvers.hard_margin.bounds import Bounds
-from widemargin.solvers.hard_margin.problem import Problem, groups_of, normalised
+from widemargin.solvers.hard_margin.problem import Bounds, Problem, groups_of, normalised
 from widemargin.solvers.hard_margin.search import search
+from widemargin.solvers.result import Status
 from widemargin.solvers.settings import Settings
-from widemargin.solvers.span import in_own_span
 
 TIGHT = 1e-6
 FIRST_POOL, MAX_POOL = 300, 3000  # the largest pool's matrices take about 200 MB

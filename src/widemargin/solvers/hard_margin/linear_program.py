@@ -13,14 +13,13 @@ from scipy import optimize, sparse
 
 from widemargin.data.moments import column_moments
 from widemargin.data.scan import score_floors
-from widemargin.geometry.norms import length
+from widemargin.geometry.hyperplane import length
 from widemargin.runtime.arrays import Indices
 from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.threads import interruptibly
-from widemargin.solvers.certificate import Status
-from widemargin.solvers.hard_margin.bounds import measure
-from widemargin.solvers.hard_margin.problem import Candidate, Problem, normalised
+from widemargin.solvers.hard_margin.problem import Candidate, Problem, measure, normalised
 from widemargin.solvers.hard_margin.solve import Solution
+from widemargin.solvers.result import Status
 
 MIN_NEW_ROWS = 200
 TOLERANCE = 1e-9  # on a score, for HiGHS and for adding a row

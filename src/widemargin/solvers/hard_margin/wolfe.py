@@ -6,23 +6,107 @@ points span, dropping each one whose weight reaches zero on the way.
 
 v is corrected, never summed afresh, and each step is solved from the scores as measured. So every
 round also refines the last, and v keeps its direction when it is far shorter than the points.
+
+The lifted active points are the columns of A, and RᵀR = AᵀA. No Q is stored, so sparse points
+stay sparse. Inner products alone would square the condition number; whenever that could matter,
+a new column of R is corrected against the points themselves (Björck 1987), which is as accurate
+as QR.
 """
 
+import math
+
 import numpy as np
+from scipy.linalg import lapack
 
 from widemargin.data.storage import add_row, entry, row_dot, row_length
-from widemargin.runtime.arrays import Floats, dot
+from widemargin.runtime.arrays import EPSILON, Floats, Indices, add_multiple, copy, dot
+from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.jit import jit, jit_part
-from widemargin.runtime.rounding import EPSILON
-from widemargin.solvers.face import Face, descend
-from widemargin.solvers.hard_margin.append import append
-from widemargin.solvers.hard_margin.pool import Points
+from widemargin.solvers.active_set import Face, descend, solve, solve_transposed
+from widemargin.solvers.hard_margin.pool import Points, Pool
+from widemargin.solvers.hard_margin.problem import Candidate, Problem, normalised
+
+MAX_ACTIVE = 10_000  # the factor of this many points takes 800 MB
+BLOCK_FROM = 48  # from this many points on, LAPACK builds the factor faster than appending does
+BURST_ENTRIES = 1 << 24  # scored in one compiled call, between looks at the clock and at Ctrl-C
+# Wolfe's method is finite, but rounding could make it cycle. Real solves take under one.
+ROUNDS_PER_POINT = 10
 
 OPTIMAL, TOUCHING, UNFINISHED = range(3)
 
 TOLERANCE = 1e-13  # on a score, relative to ‖v‖²
 NOISE = 32 * EPSILON  # what rounding may leave of v, relative to the points
 BATCH = 6  # points activated per round: more saves scoring, but more are dropped again
+
+# Both are the squared sine of the angle between a point and the span of those before it.
+SHAKY = 1e-6  # below this, inner products have lost too many digits
+DEPENDENT = 1e-28  # below this, the angle is rounding noise
+CORRECTED = 1e-3  # the share of a residual's square that may still lie in the span
+MAX_CORRECTIONS = 6
+
+
+def nearest_in_pool(
+    problem: Problem, index: Indices, start: Candidate | None, deadline: Deadline
+) -> Candidate:
+    """Solve the problem on the rows in `index`, which is sorted and holds the start's support."""
+    pool = Pool.around(problem, index, start)
+    face, v = _first_face(pool, is_rough=start is not None and start.is_rough)
+    allowance = ROUNDS_PER_POINT * len(index)
+    burst = min(allowance, 1 + BURST_ENTRIES // (pool.rows.n_entries + face.R.size))
+    outcome, room = UNFINISHED, np.empty((3, len(index)))
+    while outcome == UNFINISHED and allowance > 0 and not deadline.passed:
+        outcome = pivot(face, pool.points, v, burst, room)
+        allowance -= burst
+    weights = np.zeros(len(index))
+    weights[face.members[: face.size[0]]] = face.weights[: face.size[0]]
+    return pool.candidate(
+        normalised(weights, pool.points.groups), None if outcome == TOUCHING else v
+    )
+
+
+def _first_face(pool: Pool, *, is_rough: bool) -> tuple[Face, Floats]:
+    """Activate the start's points, as far as they are independent. Return the face and its v."""
+    n_groups = pool.points.n_groups
+    capacity = min(len(pool.rows), pool.rows.n_columns + n_groups, MAX_ACTIVE)
+    face = Face.empty(capacity, n_groups)
+    # One place stays free, in case a group has no point among the heaviest.
+    waiting = (-pool.start).argsort()[: min(np.count_nonzero(pool.start), capacity - 1)]
+    if len(waiting) >= BLOCK_FROM:
+        waiting = _factor_in_one_block(pool, face, waiting)
+        if is_rough:  # what is left of a guess is mostly duplicates, each slow to turn down
+            waiting = waiting[:0]
+    v = np.zeros(pool.rows.n_columns)
+    _complete(face, pool.points, waiting, pool.start, np.zeros(n_groups), v)
+    return face, v
+
+
+def _factor_in_one_block(pool: Pool, face: Face, chosen: Indices) -> Indices:
+    """Fill the face with the points that inner products can tell apart. Return the others."""
+    groups = pool.points.groups[chosen]
+    gram = pool.rows.take(chosen).gram()
+    gram += groups[:, None] == groups
+    floor = SHAKY * pool.points.lifted_norms[chosen].max()
+    factor, order, size, _ = lapack.dpstrf(gram.T, tol=floor, lower=True, overwrite_a=True)
+    members, others = np.split(chosen[order - 1], [size])
+    face.fill(members, pool.start[members], factor.T[:size, :size], pool.points.groups[members])
+    return others
+
+
+@jit
+def _complete(
+    face: Face, points: Points, waiting: Indices, weights: Floats, totals: Floats, v: Floats
+) -> None:
+    """Append the waiting points, make each group's weights sum to 1, and add up v."""
+    for point in waiting:
+        append(face, points, point, weights[point])
+    for i in range(face.size[0]):
+        totals[points.groups[face.members[i]]] += face.weights[i]
+    for point in range(len(weights)):
+        if totals[points.groups[point]] == 0 and append(face, points, point, 1.0):
+            totals[points.groups[point]] = 1.0
+    for i in range(face.size[0]):
+        face.weights[i] /= totals[points.groups[face.members[i]]]
+        add_row(v, face.weights[i], points.Z, face.members[i])
 
 
 @jit
@@ -102,3 +186,70 @@ def _activate(face: Face, points: Points, slopes: Floats, threshold: float) -> b
             break
         ceiling = shortfall  # ties wait for the next round, as most are copies of this point
     return bool(face.size[0] > size)
+
+
+@jit
+def append(face: Face, points: Points, new: int, weight: float) -> bool:
+    """Make a point active, unless it lies in the span of the active ones."""
+    size = face.size[0]
+    if size == len(face.members):
+        return False
+    lifted, column = points.spare[0], face.spare[0, :size]
+    lifted[:] = 0
+    add_row(lifted, 1.0, points.Z, new)
+    lifted[points.groups[new] - points.n_groups] = 1.0
+    _find_coordinates(face, points, lifted, column)
+    height_squared = points.lifted_norms[new] - dot(column, column)
+    if height_squared < SHAKY * points.lifted_norms[new] or _is_shaky(face, points):
+        height_squared = _correct(face, points, lifted, column)
+    if not height_squared > DEPENDENT * points.lifted_norms[new]:
+        return False
+    height = math.sqrt(height_squared)
+    for i in range(size):
+        face.R[i, size] = column[i]
+    face.R[size, size] = height
+    for group in range(points.n_groups):
+        inside = dot(column, face.carried[group, :size])
+        face.carried[group, size] = ((group == points.groups[new]) - inside) / height
+    face.members[size], face.weights[size] = new, weight
+    face.size[0] += 1
+    return True
+
+
+@jit
+def _find_coordinates(face: Face, points: Points, lifted: Floats, result: Floats) -> None:
+    """R⁻ᵀAᵀ·lifted: a vector's coordinates in an orthonormal basis of the active points."""
+    first_lift = len(lifted) - points.n_groups
+    for i in range(len(result)):
+        member = face.members[i]
+        result[i] = row_dot(points.Z, member, lifted) + lifted[first_lift + points.groups[member]]
+    solve_transposed(face.R, result)
+
+
+@jit_part
+def _is_shaky(face: Face, points: Points) -> bool:
+    for i in range(face.size[0]):
+        if face.R[i, i] ** 2 < SHAKY * points.lifted_norms[face.members[i]]:
+            return True
+    return False
+
+
+@jit_part
+def _correct(face: Face, points: Points, lifted: Floats, column: Floats) -> float:
+    """Refine a lifted point's coordinates. Return its squared distance from the span, or 0."""
+    first_lift, residual = len(lifted) - points.n_groups, points.spare[1]
+    multiples, correction = face.spare[1, : len(column)], face.spare[2, : len(column)]
+    for _ in range(MAX_CORRECTIONS):
+        # Each try starts from the point itself, as an earlier one's rounding would stay in R.
+        copy(multiples, column)
+        copy(residual, lifted)
+        solve(face.R, multiples)
+        for i in range(len(multiples)):
+            add_row(residual, -multiples[i], points.Z, face.members[i])
+            residual[first_lift + points.groups[face.members[i]]] -= multiples[i]
+        _find_coordinates(face, points, residual, correction)
+        add_multiple(column, 1.0, correction)
+        whole, inside = dot(residual, residual), dot(correction, correction)
+        if inside <= CORRECTED * whole:
+            return whole - inside
+    return 0.0

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
-from widemargin.solvers.linear.curvature import MAX_DIRECT, factorise, solve_factored
 from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.hessian import MAX_DIRECT, factorise, solve_factored
 from widemargin.solvers.linear.monitor import Monitor
 
 STIFF = 1e5  # the largest cost times a row's squared norm; below it Newton's method has no trouble

@@ -10,9 +10,9 @@ import numpy as np
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.jit import jit_vectorised
 from widemargin.runtime.threads import Workers
-from widemargin.solvers.certificate import Certificate, Status
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss, totals
+from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 
 PATIENCE = 25  # checks in a row that narrow the gap by under a hundredth

@@ -5,19 +5,93 @@ the smoothed objective; then the anchors move to the multipliers, and the smooth
 A squared loss is smooth as it is. Newton's steps do not depend on the columns' scales.
 """
 
+import math
+from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
-from widemargin.solvers.linear.line_search import exact_length
-from widemargin.solvers.linear.monitor import Monitor
-from widemargin.solvers.linear.terms import Line, Terms
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.hessian import MAX_DIRECT, Curvature
+from widemargin.solvers.linear.loss import Loss, along, respond, totals
+from widemargin.solvers.linear.monitor import Monitor, Totals, check
+from widemargin.solvers.settings import Settings
+
+Line = Callable[[float], tuple[float, float]]  # the smoothed loss's slope and bend, at a length
 
 SHARPENING = 2.3  # of the smoothing in each round: faster takes fewer rounds but more steps in each
 SOLVED = 0.1  # a round ends once a step promises this share of what smoothing leaves of the gap
 ROUNDING = 1e-14  # a step that promises this share of the objective promises nothing
 LEAST_PULL = 1e-9  # relative to the first; beyond this the multipliers are mostly rounding
+
+MAX_TRIES, GROWTH = 40, 8
+FLAT = 1e-3  # a slope this small beside the first is as good as zero
+
+
+class Terms(Protocol):
+    """The sum of the rows' losses, which Newton's method sees only through small totals.
+
+    Each call after `respond` refers to the θ and the multipliers of that response.
+    """
+
+    def respond(self, theta: Floats, pull: float) -> Totals:
+        """Give each row its best multiplier."""
+
+    def check(self, monitor: Monitor) -> None:
+        """Record both objectives, computed afresh."""
+
+    def move_anchors(self) -> None: ...
+
+    def newton_step(self, gradient: Floats) -> Floats: ...
+
+    def line(self, step: Floats) -> Line: ...
+
+    def advance(self, length: float) -> None:
+        """θ is about to move this far along the last line."""
+
+
+class RowTerms:
+    """Those of rows in memory, which keep their scores and multipliers from step to step."""
+
+    def __init__(self, design: Design, loss: Loss, settings: Settings, anchors: Floats) -> None:
+        self.design, self.loss, self.settings, self.anchors = design, loss, settings, anchors
+        self.curvature = Curvature(design, settings.workers, is_direct=design.width <= MAX_DIRECT)
+        self.multipliers, self.curvatures, self._summed = np.zeros((3, len(anchors)))
+        self._total = np.zeros(design.width)  # Σβx for the multipliers in `_summed`
+        self._scores = np.empty(0)
+
+    def respond(self, theta: Floats, pull: float) -> Totals:
+        loss, workers, self._theta, self._pull = self.loss, self.settings.workers, theta, pull
+        if not len(self._scores):
+            self._scores = self.design.times(theta, workers)
+        respond(loss, self._scores, self.anchors, pull, self.multipliers, self.curvatures)
+        changes = (self.multipliers - self._summed) * loss.costs
+        self._total = self._total + self.design.weighted_sum(changes, workers)
+        self._summed[:] = self.multipliers
+        return Totals(self._total, *totals(loss, self._scores, self.multipliers))
+
+    def check(self, monitor: Monitor) -> None:
+        self._scores = check(self.design, self.loss, monitor, self._theta, self.multipliers)
+        # This clears the rounding that the updates have gathered.
+        self._total, self._summed[:] = np.zeros(self.design.width), 0
+
+    def move_anchors(self) -> None:
+        self.anchors = self.multipliers.copy()
+
+    def newton_step(self, gradient: Floats) -> Floats:
+        self.curvature.update(self.curvatures, 1 / (self._pull + self.loss.ridge))
+        return self.curvature.solve(-gradient, self.settings.deadline)
+
+    def line(self, step: Floats) -> Line:
+        moves = self._moves = self.design.times(step, self.settings.workers)
+        return lambda length: along(
+            self.loss, self._scores, moves, length, self.anchors, self._pull
+        )
+
+    def advance(self, length: float) -> None:
+        self._scores += length * self._moves
 
 
 def newton(terms: Terms, penalties: Floats, monitor: Monitor, theta: Floats, pull: float) -> None:
@@ -53,3 +127,21 @@ def newton(terms: Terms, penalties: Floats, monitor: Monitor, theta: Floats, pul
         terms.advance(length)
         theta, promised = theta + length * step, -first_slope * max(length, 1) / 2 if length else 0
         monitor.iterations += 1
+
+
+def exact_length(derivatives: Callable[[float], tuple[float, float]], first_slope: float) -> float:
+    """The minimum of a convex, piecewise quadratic function: Newton's method inside a bracket."""
+    if not first_slope < 0:
+        return 0.0
+    low, high, length = (0.0, first_slope), (math.inf, math.inf), 1.0
+    for _ in range(MAX_TRIES):
+        slope, bend = derivatives(length)
+        if abs(slope) <= FLAT * abs(first_slope):
+            return length
+        low, high = ((length, slope), high) if slope < 0 else (low, (length, slope))
+        length = length - slope / bend if bend > 0 else math.inf
+        if high[0] == math.inf:  # on a flat stretch the bend says nothing of where it ends
+            length = min(length, GROWTH * low[0])
+        elif not low[0] < length < high[0]:
+            length = low[0] + (high[0] - low[0]) / (2 if low[0] else 8)
+    return low[0]

@@ -6,10 +6,13 @@ from functools import partial
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
-from widemargin.solvers.linear.coordinates import LEAST_ENTRIES, RowSweeper, coordinate_descent
-from widemargin.solvers.linear.curvature import BLAS_ADVANTAGE, MAX_DIRECT
+from widemargin.solvers.linear.coordinate_descent import (
+    LEAST_ENTRIES,
+    RowSweeper,
+    coordinate_descent,
+)
 from widemargin.solvers.linear.design import Design
-from widemargin.solvers.linear.head_start import for_one_class, from_fewer_rows, from_row_space
+from widemargin.solvers.linear.hessian import BLAS_ADVANTAGE, MAX_DIRECT
 from widemargin.solvers.linear.interior_point import (
     NEWTON_ITERATIONS,
     Pieces,
@@ -18,8 +21,8 @@ from widemargin.solvers.linear.interior_point import (
 )
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, check
-from widemargin.solvers.linear.newton import newton
-from widemargin.solvers.linear.terms import RowTerms
+from widemargin.solvers.linear.newton import RowTerms, newton
+from widemargin.solvers.linear.warm_start import for_one_class, from_fewer_rows, from_row_space
 from widemargin.solvers.settings import Settings
 
 SWEEPS_SHARE = 0.35  # coordinate descent may spend this share of what Newton's matrices would cost

@@ -13,12 +13,12 @@ from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, add_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit_vectorised
-from widemargin.solvers.face import Face, descend
-from widemargin.solvers.linear.curvature import Curvature
+from widemargin.solvers.active_set import Face, descend
 from widemargin.solvers.linear.design import Design
-from widemargin.solvers.linear.head_start import from_fewer_rows, from_lower_costs
+from widemargin.solvers.linear.hessian import Curvature
 from widemargin.solvers.linear.loss import Loss, respond, totals
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, balanced
+from widemargin.solvers.linear.warm_start import from_fewer_rows, from_lower_costs
 from widemargin.solvers.settings import Settings
 
 ALL_COLUMNS = 1000  # up to this many need no working set

@@ -16,10 +16,9 @@ from widemargin.distributed.chunks import Chunk
 from widemargin.distributed.survey import Sample, Survey, quota
 from widemargin.runtime.arrays import Array, Floats, Indices, Signs
 from widemargin.runtime.deadline import Deadline
-from widemargin.solvers.certificate import Status
-from widemargin.solvers.hard_margin.bounds import measure
-from widemargin.solvers.hard_margin.problem import Problem
+from widemargin.solvers.hard_margin.problem import Problem, measure
 from widemargin.solvers.hard_margin.solve import TIGHT, Solution
+from widemargin.solvers.result import Status
 
 MAX_PASSES = 100
 TOLERANCE = 1e-10  # how far inside the margin, relative to it, a row may lie unchallenged

@@ -1,4 +1,4 @@
-"""Where columns of numbers lie, with and without their wild cells.
+"""Statistics of number columns that can be pooled over batches: ranges, outliers and totals.
 
 One placeholder such as 999999999 would set a column's deviation, and flatten all its real values.
 """
@@ -16,6 +16,8 @@ from widemargin.runtime.arrays import Array, Floats
 FENCE = 100  # times the distance between the quartiles; a cell further beyond them is wild
 SWAMPING = 10  # wild cells are set aside only if they multiply the deviation by this
 QUARTILE_ROWS = 1000
+
+LEAST_ROWS, LEAST_RATIO = 6, 3  # above a total; and its size over the largest of theirs
 
 
 class Extent(NamedTuple):
@@ -95,3 +97,36 @@ def _fences(X: Floats) -> tuple[Floats, Floats]:
     with np.errstate(over="ignore"):
         reach = np.where(low < high, FENCE * (high - low), np.inf)
     return np.nan_to_num(low) - reach, np.nan_to_num(high) + reach
+
+
+class Sums(NamedTuple):
+    """Enough to tell the row of totals with which a spreadsheet often ends.
+
+    These are the last row, and the number, sums and greatest sizes of those before it.
+    """
+
+    last: Floats
+    n_before: int
+    totals: Floats
+    largest: Floats
+
+    @classmethod
+    def of(cls, X: Floats) -> "Sums":
+        before = X[:-1]
+        largest = np.fmax.reduce(np.abs(before), initial=0)
+        return cls(X[-1].copy(), len(before), np.nansum(before, axis=0), largest)
+
+    def then(self, later: "Sums") -> "Sums":
+        totals = self.totals + np.nan_to_num(self.last) + later.totals
+        largest = np.fmax.reduce([self.largest, np.abs(self.last), later.largest])
+        return Sums(later.last, self.n_before + 1 + later.n_before, totals, largest)
+
+    def refuse_total(self, place: str) -> None:
+        """If the last row, at this place, is the total in most of the columns that it fills."""
+        is_total = np.isclose(self.last, self.totals, rtol=1e-5, atol=0)
+        # Small whole numbers can add up by chance, and so can one number among zeros.
+        is_fraction = (self.last % 1 > 0) & (np.abs(self.last) != self.largest)
+        is_total &= is_fraction | (np.abs(self.last) > LEAST_RATIO * self.largest)
+        n_filled = np.count_nonzero(~np.isnan(self.last))
+        if self.n_before >= LEAST_ROWS and 2 * is_total.sum() > n_filled:
+            raise ValueError(f"{place}: this is the total of the rows above. Remove it.")

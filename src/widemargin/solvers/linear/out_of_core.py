@@ -14,11 +14,11 @@ from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import Chunk, Chunks
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.threads import Workers
-from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.hessian import Curvature
 from widemargin.solvers.linear.loss import Loss, along, respond
 from widemargin.solvers.linear.monitor import Monitor, Totals, imbalance, rebalanced, totals_of
-from widemargin.solvers.linear.terms import Line
+from widemargin.solvers.linear.newton import Line
 
 # Multiples of the length asked for, that one pass tries. A minimum interpolated between lengths at
 # most twice apart is never worse than no step.

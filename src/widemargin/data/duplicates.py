@@ -1,4 +1,4 @@
-"""Which equal rows must stay on one side of a split.
+"""Finding equal rows, and which of them must stay on one side of a split.
 
 A copy of a training row says nothing about new rows, if it comes of a join, oversampling or
 repeated measurement. But where the features allow only so many different rows, new data will repeat
@@ -9,13 +9,46 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.data.rows import Rows
-from widemargin.data.twins import first_copies
+from widemargin.data.scan import score_floors
+from widemargin.data.storage import Storage, entry, row_length
 from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.jit import jit
 
 LEAST_DISTINCT, MOST_SHARE = 10, 0.1  # fewer rows cannot fill the folds; a larger group swamps one
 LEAST_COVERAGE = 0.5  # of the rows that the columns allow
 USUAL_COPIES = 25  # of most rows. With no continuous column, so many are no accident
 ENTRIES_EXAMINED = 100_000
+
+
+def first_copies(rows: Rows) -> Indices:
+    """For each row, the first row equal to it. A few copies may be missed.
+
+    Equal rows score equally on any plane, and others almost never do on an arbitrary one.
+    """
+    direction = np.sin(np.arange(1.0, rows.n_columns + 1))
+    keys = score_floors(rows, np.ones(len(rows), np.int8), direction, 0.0, sharpen=False)
+    firsts, table = np.arange(len(rows)), np.full(1 << (3 * len(rows) // 2).bit_length(), -1)
+    _link(rows.storage, keys.view(np.uint64), table, firsts)
+    return firsts
+
+
+@jit
+def _link(X: Storage, keys: Array, table: Indices, firsts: Indices) -> None:
+    """The table holds the first row with each key, and its length is a power of 2."""
+    for row in range(len(keys)):
+        mixed = (keys[row] ^ (keys[row] >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        place = np.intp(mixed >> np.uint64(28)) & (len(table) - 1)
+        while table[place] >= 0 and keys[table[place]] != keys[row]:
+            place = (place + 1) & (len(table) - 1)
+        before = table[place]
+        if before < 0:
+            table[place] = row
+        elif row_length(X, row) == row_length(X, before):
+            is_equal = True
+            for position in range(row_length(X, row)):
+                is_equal &= entry(X, row, position) == entry(X, before, position)
+            if is_equal:
+                firsts[row] = before
 
 
 def row_groups(rows: Rows, n_coded: int = 0) -> Indices:
