@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import widemargin
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, ScaleWarning
 from widemargin.models import predictor
-from widemargin.models.kernel_model import KernelModel
+from widemargin.models.kernel import KernelModel
 
 X, y = make_classification(300, 6, n_informative=4, n_classes=4, random_state=0)
 NAMES = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]

@@ -7,11 +7,10 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from widemargin.data.rows import Rows
-from widemargin.kernels.computed import ComputedGram
+from widemargin.kernels.cache import ActiveKernel, KernelCache, fetch
+from widemargin.kernels.cpu import CpuMatrix
 from widemargin.kernels.embedding import Embedding
-from widemargin.kernels.formulas import NAMES, Kernel
-from widemargin.kernels.on_demand import fetch
-from widemargin.kernels.window import CachedWindow
+from widemargin.kernels.functions import KINDS, Kernel
 from widemargin.runtime.threads import Workers
 
 N = 2100
@@ -31,9 +30,9 @@ FORMS = {
 KERNELS = [("rbf", 3), ("linear", 3), ("sigmoid", 3), *(("poly", k) for k in (0, 1, 2, 3, 9))]
 
 
-def gram_of(X, kernel):
+def matrix_of(X, kernel):
     embedding = Embedding.choose(kernel, Rows(X), np.arange(X.shape[0]), may_shift=False)
-    return ComputedGram(embedding, Rows(X))
+    return CpuMatrix(embedding, Rows(X))
 
 
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
@@ -42,9 +41,9 @@ def gram_of(X, kernel):
 def test_matrices_and_products(form, name, degree, precision):
     X, skips_zeros = FORMS[form]
     options = {"gamma": 0.3 / min(X.shape[1], 50), "degree": degree, "coef0": 0.5}
-    gram = gram_of(X, Kernel(NAMES.index(name), **options))
-    assert gram.embedding.is_sparse == skips_zeros or name != "rbf"  # only it may be centred
-    rng, whole = np.random.default_rng(1), gram.panel(np.arange(N), precision)
+    matrix = matrix_of(X, Kernel(KINDS[name], **options))
+    assert matrix.embedding.is_sparse == skips_zeros or name != "rbf"  # only it may be centred
+    rng, whole = np.random.default_rng(1), matrix.row_block(np.arange(N), precision)
     for n_sources, n_targets in ((1, 1), (33, 3), (70, 129), (530, 300)):
         sources, targets = rng.integers(N, size=n_sources), rng.integers(N, size=n_targets)
         if name == "poly":  # scikit-learn refuses degree 0
@@ -53,18 +52,22 @@ def test_matrices_and_products(form, name, degree, precision):
         else:
             expected = pairwise_kernels(X[sources], X[targets], name, filter_params=True, **options)
         error = 300 * np.finfo(precision).eps * max(1, np.abs(expected).max())
-        one, other, factors = whole.take(sources), whole.take(targets), rng.random((2, n_sources))
-        np.testing.assert_allclose(one.matrix(other), expected, rtol=0, atol=error)
+        one, other, factors = (
+            whole.restrict(sources),
+            whole.restrict(targets),
+            rng.random((2, n_sources)),
+        )
+        np.testing.assert_allclose(one.block(other), expected, rtol=0, atol=error)
         sums = one.product(factors, other)
         np.testing.assert_allclose(sums, factors @ expected, rtol=0, atol=error * n_sources)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("form", ["narrow", "one-hot"])
 def test_rows_on_demand_are_those_of_the_matrix(form, name):
-    gram = gram_of(FORMS[form][0], Kernel(NAMES.index(name), 0.1, 3, 1.0))
-    panel = gram.panel(np.arange(0, N, 7), np.float64)
-    K, lazy = panel.matrix(panel), panel.on_demand()
+    matrix = matrix_of(FORMS[form][0], Kernel(KINDS[name], 0.1, 3, 1.0))
+    row_block = matrix.row_block(np.arange(0, N, 7), np.float64)
+    K, lazy = row_block.block(row_block), ActiveKernel(row_block, Workers()).on_demand()
     np.testing.assert_allclose(lazy.diagonal[: len(K)], K.diagonal(), atol=1e-13)
     for row in (299, 0, 64):
         np.testing.assert_allclose(lazy.store[fetch(lazy, row), : len(K)], K[row], atol=1e-13)
@@ -74,33 +77,32 @@ def test_rows_on_demand_are_those_of_the_matrix(form, name):
 def test_rows_far_out_keep_their_distances_in_every_group(width):
     X = np.random.default_rng(2).standard_normal((200, width))
     X[::9] += 1e7
-    panel = gram_of(X, Kernel(NAMES.index("rbf"), 1 / width)).panel(np.arange(200), np.float64)
+    row_block = matrix_of(X, Kernel(KINDS["rbf"], 1 / width)).row_block(np.arange(200), np.float64)
     K, factors = np.exp(-cdist(X, X, "sqeuclidean") / width), np.cos(np.arange(200.0))
-    edges, sums = np.array([0, 50, 50, 200]), np.zeros((3, 1, 200))
-    panel.evaluate(panel, panel.output(factors)._replace(edges=edges, sums=sums))
+    sums = row_block.product(factors, row_block, edges=np.array([0, 50, 50, 200]))
     expected = [factors[:50] @ K[:50], np.zeros(200), factors[50:] @ K[50:]]
-    np.testing.assert_allclose(sums[:, 0], expected, atol=1e-12)
-    np.testing.assert_allclose(panel.matrix(panel), K, atol=1e-13)
+    np.testing.assert_allclose(sums, expected, atol=1e-12)
+    np.testing.assert_allclose(row_block.block(row_block), K, atol=1e-13)
 
 
 def test_a_row_just_far_in_double_precision_counts_once_in_single():
-    kernel = Kernel(NAMES.index("rbf"))
+    kernel = Kernel(KINDS["rbf"])
     rows = Rows(np.array([[8, 8, 1e-3]]) / kernel.row_scale)
-    panel = ComputedGram(Embedding(kernel, np.zeros(3)), rows).panel(np.arange(1), np.float32)
-    assert panel.product(np.ones(1), panel) == pytest.approx([1], abs=1e-4)
+    row_block = CpuMatrix(Embedding(kernel, np.zeros(3)), rows).row_block(np.arange(1), np.float32)
+    assert row_block.product(np.ones(1), row_block) == pytest.approx([1], abs=1e-4)
 
 
 def test_a_small_cache_changes_no_value():
-    panel = gram_of(FORMS["wide"][0], Kernel(NAMES.index("rbf"), 0.01)).panel(
+    row_block = matrix_of(FORMS["wide"][0], Kernel(KINDS["rbf"], 0.01)).row_block(
         np.arange(700), np.float64
     )
-    K, rng = panel.matrix(panel), np.random.default_rng(3)
+    K, rng = row_block.block(row_block), np.random.default_rng(3)
     with Workers(2) as workers:
-        window = CachedWindow(panel, workers, cache_bytes=8 * 700 * 300)
+        cache = KernelCache(row_block, workers, cache_bytes=8 * 700 * 300)
         for _ in range(4):
             places, repeated = np.sort(rng.permutation(700)[:350]), rng.integers(700, size=600)
             factors = rng.standard_normal(350)
-            block = window.block(repeated)
+            block = cache.block(repeated)
             np.testing.assert_allclose(block, K[np.ix_(repeated, repeated)], atol=1e-13)
-            sums = window.product(places, factors)
+            sums = cache.product(places, factors)
             np.testing.assert_allclose(sums, factors @ K[places], atol=1e-12)

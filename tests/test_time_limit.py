@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 import widemargin as wm
 from widemargin.runtime.deadline import Deadline, Ration
 from widemargin.solvers.settings import Settings
-from widemargin.training import time_limit
+from widemargin.training import scheduling
 
 pytestmark = pytest.mark.filterwarnings("ignore:The (search stopped|best)")
 
@@ -26,7 +26,7 @@ TRAIN, FRESH = slice(20_000), slice(20_000, None)
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
     """The first sample gets all the time that it needs, on however slow a machine."""
-    monkeypatch.setattr(time_limit, "GRACE", 600)
+    monkeypatch.setattr(scheduling, "GRACE", 600)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_the_command_scores_the_model_that_it_saves(run, options, source):
 def test_the_samples_keep_to_a_simulated_clock(power, limit, monkeypatch):
     """All the rows take one second, and time goes as a power of the rows."""
     now, count = [0.0], 200_000
-    for owner, name in ((Deadline, "_now"), (Ration, "_now"), (time_limit, "working_time")):
+    for owner, name in ((Deadline, "_now"), (Ration, "_now"), (scheduling, "working_time")):
         clock = staticmethod(lambda: now[0]) if name == "_now" else lambda: now[0]
         monkeypatch.setattr(owner, name, clock)
 
@@ -104,7 +104,7 @@ def test_the_samples_keep_to_a_simulated_clock(power, limit, monkeypatch):
         return share**power
 
     settings = Settings(deadline=Deadline(limit))
-    seconds, size = time_limit.fit_in_time(fit, np.zeros(count, int), settings)
+    seconds, size = scheduling.fit_in_time(fit, np.zeros(count, int), settings)
     assert now[0] <= limit + 0.001
     assert size is None if limit > 1 else seconds > limit / 40
 

@@ -11,9 +11,8 @@ from widemargin.files.atomic import check_not_data
 from widemargin.files.parquet_set import find_parts, is_set
 from widemargin.files.reader import read_whole
 from widemargin.runtime.errors import NotSeparableError, UndecidedError, listed
-from widemargin.tables.fitting import fit_batch
+from widemargin.tables.fitting import fit_batch, fit_parts
 from widemargin.tables.options import Options
-from widemargin.tables.streaming import fit_parts
 from widemargin.tables.target import labelled
 
 NOT_SEPARABLE, UNDECIDED = 1, 3

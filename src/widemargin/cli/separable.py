@@ -14,10 +14,11 @@ from widemargin.distributed.chunks import Chunk, Chunks
 from widemargin.distributed.survey import Sample, Survey
 from widemargin.files.parquet_set import find_parts, is_set
 from widemargin.geometry.scaling import ScaleDiagnosis, Scaling, diagnose_scale, standardize
-from widemargin.models.margin_result import MarginResult, Proof
+from widemargin.models.margin import MarginResult, Proof
 from widemargin.solvers.result import Status
-from widemargin.tables.numeric import Dataset, as_numbers, read_dataset
-from widemargin.tables.streaming import glimpse
+from widemargin.tables.numeric import LabelledRows, as_numbers, read_dataset
+from widemargin.tables.streaming import preview_parts
+from widemargin.tables.target import labelled
 from widemargin.training.max_margin import max_margin
 
 EXIT_CODES = {True: 0, False: 1, None: 3}
@@ -51,24 +52,24 @@ def run(arguments: Namespace) -> int:
     return EXIT_CODES[result.separable]
 
 
-def _open(arguments: Namespace) -> tuple[Any, Any, Dataset]:
+def _open(arguments: Namespace) -> tuple[Any, Any, LabelledRows]:
     """X and y as `max_margin` takes them, and the rows that are at hand."""
     choices = arguments.target, arguments.drop, reading_of(arguments)
     if not is_set(arguments.files):
         data = read_dataset(arguments.files[0], *choices)
         return data.rows, data.labels, data
-    seen = glimpse(parts := find_parts(arguments.files), *choices, "classify")
-    convert = partial(as_numbers, tuple(seen.features.columns), seen.target, seen.reading)
-    rows, labels, _ = convert(seen.sample)
+    seen, tables = preview_parts(parts := find_parts(arguments.files), *choices, "classify")
+    convert = partial(as_numbers, tuple(labelled(seen.features).columns), seen.target, seen.reading)
+    rows, labels, _ = convert(seen.batch)
     n_rows = sum(part.length for part in parts)
     return (
-        seen.tables.through(convert),
+        tables.through(convert),
         None,
-        Dataset(rows, labels, seen.sample.lines, seen.target.name, n_rows),
+        LabelledRows(rows, labels, seen.batch.lines, seen.target.name, n_rows),
     )
 
 
-def _with_key_rows(data: Dataset, chunks: Chunks[Chunk], result: MarginResult) -> Dataset:
+def _with_key_rows(data: LabelledRows, chunks: Chunks[Chunk], result: MarginResult) -> LabelledRows:
     key_rows = result.key_rows
     if key_rows is None:
         return data
@@ -78,7 +79,7 @@ def _with_key_rows(data: Dataset, chunks: Chunks[Chunk], result: MarginResult) -
     return replace(data, rows=rows, labels=labels, lines=index)
 
 
-def _key_rows(data: Dataset, result: MarginResult) -> dict[str, list[Any]] | None:
+def _key_rows(data: LabelledRows, result: MarginResult) -> dict[str, list[Any]] | None:
     """The support or the witness, with each row's line in the file."""
     witness = result.witness
     rows, weights = (witness.rows, witness.weights) if witness else (result.support, result.weights)
@@ -90,7 +91,7 @@ def _key_rows(data: Dataset, result: MarginResult) -> dict[str, list[Any]] | Non
 
 
 def _as_json(
-    data: Dataset,
+    data: LabelledRows,
     result: MarginResult,
     proof: Proof | None,
     diagnosis: ScaleDiagnosis,
@@ -118,7 +119,7 @@ def _as_json(
 
 
 def _as_text(
-    data: Dataset,
+    data: LabelledRows,
     result: MarginResult,
     proof: Proof | None,
     diagnosis: ScaleDiagnosis,

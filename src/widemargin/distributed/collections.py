@@ -18,7 +18,7 @@ from widemargin.runtime.errors import import_extra
 
 COPIES = 3  # of collected data that must fit in memory: the chunks, the whole, and working room
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def as_chunks(X: Any, y: Any = None, weights: Any = None) -> Chunks[Chunk]:
@@ -138,7 +138,7 @@ def _weights(values: Any, count: int) -> Floats:
     return np.asarray(np.maximum(weights, 0))
 
 
-def lazy_on_dask(method: Method) -> Method:
+def lazy_on_dask(method: Function) -> Function:
     """Given a Dask array the method returns one, and given a Dask frame a series or a frame.
 
     The model's `_blank(X)` must give one row of input, from which the result's shape is learned.
@@ -159,7 +159,7 @@ def lazy_on_dask(method: Method) -> Method:
         shape = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
         return X.map_blocks(apply, meta=empty, dtype=empty.dtype, **shape)
 
-    return cast(Method, dispatch)
+    return cast(Function, dispatch)
 
 
 def _apply(model: Any, name: str, empty: Array, block: Any) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.data.dataset import Dataset
 from widemargin.data.labels import MAX_CLASSES, find_classes
 from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Names, Rows
@@ -45,10 +46,13 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Survey:
+    """A data set that is reached only by passes over its chunks."""
+
     chunks: Chunks[Chunk]
     lengths: list[int]
     sample: Sample  # whose weights stand for all the rows, class by class
     classes: Array | None
+    labels: Array | None  # what the chunks hold for each class: its name, or a code
     fingerprints: list[int | None]
 
     @classmethod
@@ -64,11 +68,16 @@ class Survey:
         if not len(sample.numbers):
             raise ValueError("Invalid input - all samples have zero or negative weights.")
         classes = np.unique(np.concatenate([look[2] for look in present])) if has_classes else None
-        return cls(chunks, lengths, sample, classes, [look and look[3] for look in looks])
+        return cls(chunks, lengths, sample, classes, classes, [look and look[3] for look in looks])
 
-    @property
-    def n_rows(self) -> int:
+    def __len__(self) -> int:
         return sum(self.lengths)
+
+    def dataset(self, sample: Sample | None = None) -> Dataset:
+        """Rows that are at hand; by default the first sample."""
+        _, rows, y, weights = sample or self.sample
+        targets = y if self.labels is None else self.labels.searchsorted(y)
+        return Dataset(rows, targets, weights, self.classes)
 
     @property
     def starts(self) -> list[int]:

@@ -1,65 +1,64 @@
-"""What every estimator shares: threads, a time limit, progress and the certificate.
+"""What every estimator shares: it turns its parameters into a `ModelSpec`, and holds a `Predictor`.
 
 Estimators are dataclasses, whose generated __init__ is just what scikit-learn asks for.
 """
 
-import functools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from numbers import Number
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.estimators.validation import RULES, Rule, check_parameters
+from widemargin.data.dataset import Dataset
+from widemargin.data.rows import Rows
+from widemargin.distributed.chunks import is_dask
+from widemargin.distributed.collections import collected, lazy_on_dask
+from widemargin.distributed.survey import Survey
+from widemargin.estimators.validation import check_chunks, check_dataset, check_rows
 from widemargin.files.model_file import SavedEstimator
+from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.models.predictor import Predictor
-from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import warn
 from widemargin.runtime.progress import Progress
-from widemargin.runtime.threads import Workers, single_threaded_blas, thread_count
+from widemargin.runtime.threads import thread_count
 from widemargin.solvers.result import Certificate, Status
-from widemargin.solvers.settings import Settings
+from widemargin.solvers.settings import Settings, solving
+from widemargin.training.fit import fit
+from widemargin.training.spec import (
+    BOOLEAN,
+    COUNT,
+    Fit,
+    Kind,
+    ModelSpec,
+    ParameterError,
+    ParameterRule,
+    either,
+    one_of,
+    rules_for,
+)
 
+OWN_RULES: dict[str, ParameterRule] = {
+    "break_ties": BOOLEAN,
+    "decision_function_shape": one_of("ovr", "ovo"),
+    "dual": either(BOOLEAN, one_of("auto")),
+    "probability": either(BOOLEAN, one_of("deprecated")),
+    "verbose": either(BOOLEAN, COUNT),
+    "warm_start": BOOLEAN,
+}
+_LIMITS = ("tol", "max_iter", "shrinking", "cache_size")
 _BOOKKEEPING = ("n_iter_", "fit_status_", "shape_fit_", "class_weight_")
 _OF_THE_INPUT = ("n_features_in_", "feature_names_in_", "_first_index")
-
-Fit = TypeVar("Fit", bound=Callable[..., Any])
-
-
-def fitting(fit: Fit) -> Fit:
-    """Make a `fit` method change everything or nothing, within its threads and its time.
-
-    It runs on a draft, so an error or Ctrl-C leaves the last good model whole.
-    """
-
-    @functools.wraps(fit)
-    def fit_draft(estimator: Any, *args: Any, **kwargs: Any) -> Any:
-        check_parameters(estimator, estimator._rules)
-        draft = object.__new__(type(estimator))
-        vars(draft).update({k: v for k, v in vars(estimator).items() if k not in _OF_THE_INPUT})
-        draft._deadline = Deadline(estimator.max_time)
-        with Workers(thread_count(estimator.n_jobs)):
-            fit(draft, *args, **kwargs)
-        del draft._deadline
-        draft._accept_parameters()
-        estimator.__dict__ = vars(draft)
-        return estimator
-
-    return cast(Fit, fit_draft)
-
-
-def in_sparse_interface(matrix: Any) -> Any:
-    """CSR of the kind that scikit-learn is configured to return."""
-    is_array = get_config().get("sparse_interface") == "sparray"
-    return (sparse.csr_array if is_array else sparse.csr_matrix)(matrix)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -68,11 +67,38 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None = None
     max_time: float | None = None
 
-    _rules: ClassVar[dict[str, Rule]] = RULES
-    _if_stalled: ClassVar[str] = ""
+    _kind: ClassVar[Kind]
+    _own_rules: ClassVar[dict[str, ParameterRule]] = OWN_RULES
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "intercept_")
+        return "intercept_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags, is_precomputed = super().__sklearn_tags__(), vars(self).get("kernel") == "precomputed"
+        tags.input_tags.pairwise, tags.input_tags.sparse = is_precomputed, not is_precomputed
+        return tags
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model. A row of weight 0 counts as absent."""
+        with self._refitting() as (draft, spec, settings):
+            dataset: Dataset | Survey
+            if is_dask(X) and self._streams():
+                dataset = check_chunks(draft, spec, X, y, sample_weight)
+            else:
+                dataset = check_dataset(draft, spec, *collected(X, y, sample_weight))
+            previous = vars(self).get("_fit") if vars(self).get("warm_start") else None
+            draft._adopt(found := fit(dataset, spec, settings, previous), spec, dataset)
+            if (
+                certificate := found.predictor.certificate
+            ) and certificate.status != Status.OPTIMAL:
+                warn(certificate.shortfall + _advice(spec, certificate), ConvergenceWarning)
+        return self
+
+    @lazy_on_dask
+    def predict(self, X: Any) -> Array:
+        """Each row's class or value."""
+        answers = self._ask(Predictor.predict, X)
+        return np.asarray(self.classes_)[answers] if self._kind.endswith("svc") else answers
 
     def save(self, path: str | os.PathLike[str], format: str = "widemargin") -> None:
         """Write the model file, or with ``format="libsvm"`` LIBSVM's. See `widemargin.save`."""
@@ -86,79 +112,123 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
         return to_sklearn(self)
 
+    @contextmanager
+    def _refitting(self) -> Iterator[tuple[Self, ModelSpec, Settings]]:
+        """A draft to fit in its place, so that an error or Ctrl-C leaves the last model whole."""
+        spec, draft, given = self._spec(), object.__new__(type(self)), vars(self)
+        draft.__dict__ = {k: v for k, v in given.items() if k not in _OF_THE_INPUT}
+        progress = Progress(type(self).__name__ if self.verbose else None)
+        limits = {name: given[name] for name in _LIMITS if name in given}
+        with solving(progress, self.n_jobs, self.max_time, warns=True, **limits) as settings:
+            yield draft, spec, settings
+        draft._accept_parameters()
+        self.__dict__ = draft.__dict__
+
+    @classmethod
+    def _rules(cls) -> dict[str, ParameterRule]:
+        return rules_for(cls._kind, cls._own_rules)
+
+    def _spec(self) -> ModelSpec:
+        try:
+            return ModelSpec.of(self._kind, vars(self), self._rules())
+        except ParameterError as error:
+            owner = f"The {error.name!r} parameter of {type(self).__name__}"
+            raise InvalidParameterError(f"{owner} {error.fault}.") from None
+
+    def _streams(self) -> bool:
+        """Whether it fits a Dask collection in passes, rather than collect it."""
+        return False
+
+    def _adopt(self, found: Fit, spec: ModelSpec, dataset: Dataset | Survey) -> None:
+        """Set the attributes of a fit."""
+        self._fit = found
+        self._hold(found.predictor)
+
+    def _hold(self, predictor: Predictor) -> None:
+        """Set the attributes that follow from the model, whether it was fitted or loaded."""
+        self.certificate_ = predictor.certificate
+        if predictor.classes is not None:
+            self.classes_ = predictor.classes
+
+    def _predictor(self) -> Predictor:
+        raise NotImplementedError
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check takes as long as a prediction
+            check_is_fitted(self)
+
+    def _rows(self, X: Any) -> Rows:
+        (rows := check_rows(self, X, reset=False)).require_finite()
+        return rows
+
+    def _ask(self, question: Callable[[Predictor, Rows, int], Array], X: Any) -> Array:
+        return question(self._predictor(), self._rows(X), thread_count(self.n_jobs))
+
     def _blank(self, X: Any) -> Any:
         """One row of zeros, in the form of a Dask collection's chunks."""
         row = np.zeros((1, X.shape[1]))
         return type(X._meta)(row, columns=X.columns) if hasattr(X, "columns") else row
 
     def _saved(self) -> SavedEstimator:
-        check_is_fitted(self)
-        attributes = {name: getattr(self, name) for name in _BOOKKEEPING if hasattr(self, name)}
-        names = getattr(self, "feature_names_in_", None)
-        parameters = self._storable_parameters()
-        saved = SavedEstimator(
-            type(self).__name__, parameters, self._predictor(), attributes, names
+        predictor, own = self._predictor(), vars(self)
+        return SavedEstimator(
+            type(self).__name__,
+            self._storable_parameters(),
+            predictor,
+            {name: own[name] for name in _BOOKKEEPING if name in own},
+            own.get("feature_names_in_"),
+            first_index=own.get("_first_index"),
         )
-        return replace(saved, first_index=getattr(self, "_first_index", None))
 
     def _storable_parameters(self) -> dict[str, Any]:
         """An object, such as a splitter or a RandomState, is left out. It only serves to refit."""
-        plain = str | Number | np.generic | None
-
-        def is_plain(value: Any) -> bool:
-            if isinstance(value, list | tuple | np.ndarray):
-                return all(isinstance(item, plain) for item in value)
-            return isinstance(value, plain | dict)
-
-        given = self.get_params(deep=False)
-        # A value that a refit has refused would make the file unreadable.
-        given |= {
-            k: v
-            for k, v in getattr(self, "_accepted", {}).items()
-            if not self._rules[k][0](given[k])
-        }
-        given |= {
-            k: list(v)
-            for k, v in given.items()
-            if k in ("Cs", "gammas") and np.ndim(v) and not is_plain(v)
-        }
-        return {name: value for name, value in given.items() if is_plain(value)}
+        plain, rules, stored = str | Number | np.generic | None, self._rules(), {}
+        for name, given in self.get_params(deep=False).items():
+            # A value that a refit has refused would make the file unreadable.
+            is_refused = name in rules and not rules[name][0](given)
+            value = vars(self).get("_accepted", {}).get(name, given) if is_refused else given
+            if isinstance(value, plain | dict):
+                stored[name] = value
+            elif name in ("Cs", "gammas") and np.ndim(value):
+                stored[name] = value if isinstance(value, np.ndarray) else list(value)
+        return stored
 
     def _accept_parameters(self) -> None:
-        self._accepted = {name: vars(self)[name] for name in self._rules if name in vars(self)}
-
-    def _predictor(self) -> Predictor:
-        raise NotImplementedError
+        self._accepted = {name: vars(self)[name] for name in self._rules().keys() & vars(self)}
 
     def _restore(self, saved: SavedEstimator) -> None:
-        self._restore_inputs(saved)
-        for name in set(_BOOKKEEPING) & set(saved.attributes):
-            value = saved.attributes[name]
-            setattr(self, name, tuple(value) if isinstance(value, list) else value)
-        if is_classifier(self) != (saved.predictor.classes is not None):
-            raise ValueError("its classes do not suit it")
-        if saved.predictor.classes is not None:
-            self.classes_ = saved.predictor.classes
-        self.certificate_: Certificate | None = saved.predictor.certificate
-
-    def _restore_inputs(self, saved: SavedEstimator) -> None:
+        predictor = saved.predictor
+        is_primal, has_classes = predictor.linear_model is not None, predictor.classes is not None
+        if (self._kind.startswith("linear"), self._kind.endswith("svc")) != (
+            is_primal,
+            has_classes,
+        ):
+            raise ValueError("its model is of another kind")
         self._accept_parameters()
-        self.n_features_in_, self._first_index = saved.predictor.n_columns, saved.first_index
+        self.n_features_in_, self._first_index = predictor.n_columns, saved.first_index
         if saved.feature_names is not None:
             self.feature_names_in_ = saved.feature_names
+        for name in saved.attributes.keys() & _BOOKKEEPING:
+            value = saved.attributes[name]
+            setattr(self, name, tuple(value) if isinstance(value, list) else value)
+        self._hold(replace(predictor, finds_outliers=self._kind == "one_class"))
 
-    def _settings(self) -> Settings:
-        return Settings(deadline=self._deadline, workers=Workers(thread_count(self.n_jobs)))
 
-    @contextmanager
-    def _solving(self) -> Iterator[tuple[Settings, Progress]]:
-        settings = self._settings()
-        progress = Progress(type(self).__name__ if self.verbose else None)
-        with single_threaded_blas(), settings.workers, progress:
-            yield settings, progress
+def _advice(spec: ModelSpec, certificate: Certificate) -> str:
+    return (
+        " The likeliest cause is a nu below the share of rows that the classes overlap by, which "
+        "leaves next to no margin; with none, the model predicts the larger class. Raise nu."
+    ) * (spec.kind == "nu_svc" and certificate.status == Status.STALLED)
 
-    def _certify(self, certificate: Certificate) -> None:
-        self.certificate_ = certificate
-        if certificate.status != Status.OPTIMAL:
-            advice = self._if_stalled * (certificate.status == Status.STALLED)
-            warn(certificate.shortfall + advice, ConvergenceWarning)
+
+def in_sparse_interface(matrix: Any) -> Any:
+    """CSR of the kind that scikit-learn is configured to return."""
+    is_array = get_config().get("sparse_interface") == "sparray"
+    return (sparse.csr_array if is_array else sparse.csr_matrix)(matrix)
+
+
+def hyperplanes(planes: Any, intercepts: Floats) -> Any:
+    """One plane or a list of them, with None where w is zero."""
+    planes = Rows(planes).dense()
+    found = [Hyperplane(w, b) if w.any() else None for w, b in zip(planes, intercepts, strict=True)]
+    return found[0] if len(found) == 1 else found

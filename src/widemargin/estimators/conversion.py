@@ -15,10 +15,9 @@ from sklearn.preprocessing import FunctionTransformer
 from widemargin.data.rows import Rows
 from widemargin.files.model_file import SavedEstimator
 from widemargin.models.export import exportable
-from widemargin.models.kernel_model import KernelModel
-from widemargin.models.linear_model import LinearModel
-from widemargin.models.pairs import PairwiseSupport, pair_table
-from widemargin.models.predictor import Predictor
+from widemargin.models.kernel import KernelModel
+from widemargin.models.one_vs_one import Coefficients, PairwiseSupport, pair_table
+from widemargin.models.predictor import LinearModel, Predictor
 from widemargin.models.probability import Calibration
 from widemargin.tables.model import TableModel
 
@@ -104,8 +103,9 @@ def _by_pairs(model: LinearModel) -> KernelModel:
     if len(planes) == 1:
         planes, intercepts = np.vstack([0 * planes, planes]), np.append(0, intercepts)
     size, (first, second) = len(planes), pair_table(len(planes))
-    pairs = [(pair, np.array([1.0, -1.0])) for pair in np.column_stack([first, second])]
-    support = PairwiseSupport.gather(np.arange(size), size, pairs)
+    places, signs = np.tile(np.arange(len(first)), 2), np.repeat([1.0, -1.0], len(first))
+    found = Coefficients(places, np.append(first, second), signs)
+    support = PairwiseSupport.gather(np.arange(size), size, found)
     vectors = Rows(sparse.csr_array(planes))  # which scikit-learn applies to any rows
     between = support.by_score() @ vectors.matrix
     shifts = intercepts[first] - intercepts[second]

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 from widemargin.files.atomic import check_not_data
@@ -10,14 +9,7 @@ from widemargin.files.libsvm_model import write_libsvm_model
 from widemargin.files.model_file import ESTIMATOR, SavedEstimator, write_model
 from widemargin.tables.loading import read_model
 from widemargin.tables.model import TableModel
-
-_MODULES = {
-    "classifiers": ("SVC", "NuSVC", "HardMarginSVC"),
-    "regressors": ("SVR", "NuSVR"),
-    "one_class": ("OneClassSVM",),
-    "linear": ("LinearSVC", "LinearSVR"),
-    "tuned": ("SVCCV", "SVRCV"),
-}
+from widemargin.training.spec import ModelSpec
 
 
 def save(model: Any, path: str | os.PathLike[str], format: str = "widemargin") -> None:
@@ -88,13 +80,15 @@ def _saved(model: Any) -> SavedEstimator:
 
 
 def _restored(saved: SavedEstimator) -> Any:
-    from widemargin.estimators.validation import check_parameters
+    import widemargin
+    from widemargin.estimators.base import Estimator
 
     try:
-        (module,) = (module for module, names in _MODULES.items() if saved.name in names)
-        kind = getattr(import_module(f"widemargin.estimators.{module}"), saved.name)
+        kind = getattr(widemargin, saved.name, None)
+        if not (isinstance(kind, type) and issubclass(kind, Estimator)):
+            raise ValueError("there is no such estimator")
+        ModelSpec.of(kind._kind, saved.parameters, kind._rules())
         estimator = kind(**saved.parameters)
-        check_parameters(estimator, estimator._rules)
         estimator._restore(saved)
     except (ValueError, TypeError, KeyError) as error:
         raise ValueError(f"The model file holds no valid {saved.name[:40]}: {error}") from error

@@ -4,39 +4,34 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import clone, is_classifier
+from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
+from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
+from widemargin.data.dataset import Dataset
 from widemargin.data.duplicates import row_groups
 from widemargin.data.rows import Rows
 from widemargin.distributed.collections import collected
-from widemargin.estimators import validation
-from widemargin.estimators.base import Estimator, fitting
-from widemargin.estimators.classifiers import SVC, wants_probabilities
-from widemargin.estimators.mixins import Classifier, Regressor
-from widemargin.estimators.regressors import SVR
-from widemargin.estimators.validation import POSITIVE, RULES, Rule, either, one_of
+from widemargin.estimators.base import OWN_RULES, Estimator
+from widemargin.estimators.kernel import SVC, SVR, has_probabilities, wants_probabilities
+from widemargin.estimators.scoring import score
+from widemargin.estimators.validation import check_dataset
 from widemargin.files.model_file import SavedEstimator
-from widemargin.kernels.formulas import NAMES
+from widemargin.kernels.functions import KINDS
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import warn
 from widemargin.runtime.forks import cached_property
-from widemargin.training.class_weights import class_weights
-from widemargin.training.examples import Examples
-from widemargin.training.folds import Fold
-from widemargin.training.recipe import Recipe
-from widemargin.training.space import KernelChoice
+from widemargin.training.spec import POSITIVE, Kind, ModelSpec, ParameterRule, either, one_of
+from widemargin.training.validation import Fold
 from widemargin.tuning.result import Search, Tried
-from widemargin.tuning.scoring import plain_scorer
 from widemargin.tuning.search import search
-from widemargin.tuning.trials import Outcome, Study
+from widemargin.tuning.trials import Outcome, Study, plain_scorer
 
 _GRID = either(
     one_of(None),
@@ -45,6 +40,11 @@ _GRID = either(
         "a list of finite numbers above 0",
     ),
 )
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """Stands for an object that a model file could not hold, so that no refit goes without it."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -59,50 +59,40 @@ class _Tuned(Estimator):
     tol: float = 1e-3
     cache_size: float = 200
 
-    _rules: ClassVar[dict[str, Rule]] = RULES | {
+    _own_rules: ClassVar[dict[str, ParameterRule]] = OWN_RULES | {
         "Cs": _GRID,
         "gammas": _GRID,
-        "kernel": one_of(*NAMES),
+        "kernel": one_of(*KINDS),
         "scoring": (lambda v: callable(v) or isinstance(v, str | None), "None, a name or a scorer"),
     }
     _tunes: ClassVar[type[SVC] | type[SVR]]
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "best_estimator_")
+        return "best_estimator_" in vars(self)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    @fitting
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
     ) -> Self:
         """Search, then fit the best setting to all the rows. No fold splits one of `groups`."""
-        X, y, sample_weight = collected(X, y, sample_weight)
-        examples = self._examples(X, y, sample_weight)
-        labels = (
-            examples.targets if examples.classes is None else examples.classes[examples.targets]
-        )
-        folds = self._folds(examples.rows, labels, groups)
-        scorer: Any = plain_scorer
-        # Calibrated probabilities decide the predictions, so then votes would score another model.
-        if self.scoring is not None or hasattr(self, "predict_proba"):
-            template = self._plain().set_params(max_time=None)
-            scorer = sklearn_scorer(self.scoring or "accuracy", template, sample_weight is not None)
-        choice = KernelChoice(self.kernel, degree=self.degree, coef0=self.coef0)
-        study = Study(examples, Recipe(choice, epsilon=getattr(self, "epsilon", 0.0)), scorer)
-        with self._solving() as (settings, progress):
-            limits: dict[str, Any] = {"tol": self.tol, "cache_bytes": int(self.cache_size * 2**20)}
-            found = search(
-                study, folds, replace(settings, **limits), progress, self.Cs, self.gammas
-            )
-        for caution in found.cautions:
-            warn(caution)
-        best = self._plain().set_params(**_parameters(found.best))
-        best.max_time = self.max_time and max(settings.deadline.seconds_left, 1e-9)
-        self._hold(best.fit(X, labels, sample_weight).set_params(max_time=self.max_time), found)
+        with self._refitting() as (draft, spec, settings):
+            X, y, sample_weight = collected(X, y, sample_weight)
+            dataset = check_dataset(draft, replace(spec, epsilon=0.0), X, y, sample_weight)
+            dataset.rows.require_finite()
+            labels, scorer = _labels(dataset, dataset.targets), cast(Any, plain_scorer)
+            # Calibrated probabilities decide the predictions, so votes would score another model.
+            if self.scoring is not None or has_probabilities(self):
+                template = self._plain().set_params(max_time=None)
+                scorer = sklearn_scorer(
+                    self.scoring or "accuracy", template, sample_weight is not None
+                )
+            folds = self._folds(dataset.rows, labels, groups)
+            found = search(Study(dataset, spec, scorer), folds, settings, self.Cs, self.gammas)
+            for caution in found.cautions:
+                warn(caution)
+            best = self._plain().set_params(**_parameters(found.best))
+            best.max_time = self.max_time and max(settings.deadline.seconds_left, 1e-9)
+            best.fit(X, labels, sample_weight).set_params(max_time=self.max_time)
+            draft._hold_search(best, found)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -111,7 +101,7 @@ class _Tuned(Estimator):
 
     @property
     def _best(self) -> Any:
-        check_is_fitted(self)
+        self._require_fitted()
         return self.best_estimator_
 
     def _plain(self) -> Any:
@@ -143,23 +133,20 @@ class _Tuned(Estimator):
             raise ValueError("cv must give at least one split, with rows on both sides of each.")
         return folds
 
-    def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
-        rows = validation.check_rows(self, X, reset=True)
-        rows.require_finite()
-        weights = validation.check_weights(sample_weight, len(rows))
-        if not isinstance(self, SVCCV):
-            return Examples(rows, validation.check_values(self, y, len(rows)), weights)
-        classes, codes = validation.check_classes(validation.check_targets(self, y, len(rows)))
-        class_weights(self.class_weight, classes, codes, weights)  # refuses a single class
-        return Examples(rows, codes, weights, classes, self.class_weight)
+    def _spec(self) -> ModelSpec:
+        for name, value in vars(self).items():
+            if isinstance(value, Unsaved):
+                raise InvalidParameterError(
+                    f"The {name!r} parameter of {type(self).__name__} was an object, which a model "
+                    f"file does not hold. Call set_params({name}=...)."
+                )
+        return super()._spec()
 
-    def _hold(self, best: Any, found: Search) -> None:
+    def _hold_search(self, best: Any, found: Search) -> None:
         self._search, self.best_estimator_ = found, best
         self.best_params_, self.best_score_ = _parameters(found.best), found.best.mean
-        self.best_index_, self.certificate_ = found.tried.index(found.best), best.certificate_
-        self.cv_results_ = _results(found.tried)
-        if hasattr(best, "classes_"):
-            self.classes_ = best.classes_
+        self.best_index_, self.cv_results_ = found.tried.index(found.best), _results(found.tried)
+        self._hold(best._predictor())
 
     def _saved(self) -> SavedEstimator:
         own = {"name": type(self).__name__, "parameters": self._storable_parameters()}
@@ -169,11 +156,15 @@ class _Tuned(Estimator):
         if saved.search is None:
             raise ValueError("The model file is not valid: it lacks the search.")
         for name in {"Cs", "gammas", "cv", "scoring"} - set(saved.parameters):
-            setattr(self, name, validation.Unsaved())
+            setattr(self, name, Unsaved())
         best = self._plain().set_params(**_parameters(saved.search.best))
         best._restore(saved)
-        self._restore_inputs(saved)
-        self._hold(best, saved.search)
+        super()._restore(replace(saved, attributes={}))
+        self._hold_search(best, saved.search)
+
+
+def _labels(dataset: Dataset, targets: Array) -> Array:
+    return targets if dataset.classes is None else dataset.classes[targets]
 
 
 def _parameters(tried: Tried) -> dict[str, float]:
@@ -194,7 +185,7 @@ def _results(tried: list[Tried]) -> dict[str, Any]:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SVCCV(Classifier, _Tuned):
+class SVCCV(ClassifierMixin, _Tuned):  # type: ignore[misc]
     """`SVC` with C and gamma chosen by cross-validation. See `SVC` for the other parameters.
 
     Parameters
@@ -225,6 +216,8 @@ class SVCCV(Classifier, _Tuned):
     random_state: Any = None
 
     _tunes: ClassVar[type[SVC]] = SVC
+    _kind: ClassVar[Kind] = "c_svc"
+    score = score
 
     def decision_function(self, X: Any) -> Floats:
         """By `best_estimator_`."""
@@ -237,7 +230,7 @@ class SVCCV(Classifier, _Tuned):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class SVRCV(Regressor, _Tuned):
+class SVRCV(RegressorMixin, _Tuned):  # type: ignore[misc]
     """`SVR` with C and gamma chosen by cross-validation, by default for R². See `SVCCV`.
 
     Parameters
@@ -248,31 +241,32 @@ class SVRCV(Regressor, _Tuned):
     epsilon: float = 0.1
 
     _tunes: ClassVar[type[SVR]] = SVR
+    _kind: ClassVar[Kind] = "epsilon_svr"
+    score = score
 
 
 def sklearn_scorer(scoring: Any, template: Any, is_weighted: bool) -> Callable[[Outcome], float]:
-    if scoring in ("neg_log_loss", "neg_brier_score") and not hasattr(template, "predict_proba"):
+    if scoring in ("neg_log_loss", "neg_brier_score") and not has_probabilities(template):
         raise ValueError(f"scoring={scoring!r} needs probability=True.")
     return partial(_score, get_scorer(scoring), template, is_weighted)
 
 
 def _score(scorer: Any, template: Any, is_weighted: bool, outcome: Outcome) -> float:
-    examples, test = outcome.examples, outcome.fold.test
-    stand_in = _StandIn(template, examples, outcome)
-    extras = {"sample_weight": examples.weights[test]} if is_weighted else {}
+    dataset, test, stand_in = outcome.dataset, outcome.fold.test, _StandIn(template, outcome)
+    extras = {"sample_weight": dataset.weights[test]} if is_weighted else {}
     return float(
-        scorer(stand_in, stand_in.held_out, stand_in.labels(examples.targets[test]), **extras)
+        scorer(stand_in, stand_in.held_out, _labels(dataset, dataset.targets[test]), **extras)
     )
 
 
 class _StandIn:
     """A fold's estimator. It is really fitted only if a scorer asks for more than the outcome."""
 
-    def __init__(self, template: Any, examples: Examples, outcome: Outcome) -> None:
-        self._template, self._examples, self._outcome = template, examples, outcome
-        self.held_out = examples.rows.take(outcome.fold.test).matrix
-        if examples.classes is not None:
-            self.classes_ = examples.classes
+    def __init__(self, template: Any, outcome: Outcome) -> None:
+        self._template, self._outcome, dataset = template, outcome, outcome.dataset
+        self.held_out = dataset.rows.take(outcome.fold.test).matrix
+        if dataset.classes is not None:
+            self.classes_ = dataset.classes
 
     def __sklearn_tags__(self) -> Any:
         return self._template.__sklearn_tags__()
@@ -282,24 +276,18 @@ class _StandIn:
             raise AttributeError(name)
         return getattr(self._fitted, name)
 
-    def labels(self, targets: Array) -> Array:
-        return targets if self._examples.classes is None else self._examples.classes[targets]
-
     def predict(self, X: Any) -> Any:
-        if X is not self.held_out or getattr(self._template, "probability", False):
+        if X is not self.held_out or has_probabilities(self._template):
             return self._fitted.predict(X)
-        return self.labels(self._outcome.predictions)
+        return _labels(self._outcome.dataset, self._outcome.predictions)
 
     def decision_function(self, X: Any) -> Any:
-        if X is not self.held_out:
-            return self._fitted.decision_function(X)
-        decisions = self._outcome.decisions
-        return decisions[:, 0] if decisions.shape[1] == 1 else decisions
+        return self._outcome.decisions if X is self.held_out else self._fitted.decision_function(X)
 
     @cached_property
     def _fitted(self) -> Any:
-        outcome, part = self._outcome, self._examples.take(self._outcome.fold.train)
+        spec, part = self._outcome.spec, self._outcome.dataset.take(self._outcome.fold.train)
         estimator = clone(self._template).set_params(
-            C=outcome.C, gamma=outcome.gamma or "scale", n_jobs=1, verbose=False
+            C=spec.C, gamma=spec.gamma, n_jobs=1, verbose=False
         )
-        return estimator.fit(part.rows.matrix, self.labels(part.targets), part.weights)
+        return estimator.fit(part.rows.matrix, _labels(part, part.targets), part.weights)

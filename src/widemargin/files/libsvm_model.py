@@ -14,17 +14,17 @@ from widemargin.files.atomic import replacing
 from widemargin.files.libsvm_data import LibsvmData, parse_libsvm
 from widemargin.files.model_file import SavedEstimator
 from widemargin.kernels.embedding import Embedding
-from widemargin.kernels.formulas import LINEAR, Kernel
+from widemargin.kernels.functions import FUNCTIONS, KINDS, Kernel
 from widemargin.models.export import exportable, with_class_order
-from widemargin.models.kernel_model import KernelModel, stored_planes
-from widemargin.models.pairs import PairwiseSupport
+from widemargin.models.kernel import KernelModel, stored_planes
+from widemargin.models.one_vs_one import PairwiseSupport
 from widemargin.models.predictor import Predictor
 from widemargin.models.probability import Calibration
-from widemargin.models.soundness import check_predictor
+from widemargin.models.validation import check_predictor
 from widemargin.runtime.arrays import Floats
 
 SIGNATURE = b"svm_type "
-KERNELS = ("linear", "polynomial", "rbf", "sigmoid")
+KERNELS = [function.libsvm_name for function in FUNCTIONS]
 ESTIMATORS = {
     "c_svc": "SVC",
     "nu_svc": "NuSVC",
@@ -55,7 +55,7 @@ def _lines(saved: SavedEstimator) -> Iterator[str]:
             "LIBSVM's format cannot break tied votes by their scores. To accept its way, which "
             "favours the earlier class, call set_params(break_ties=False)."
         )
-    kernel = model.embedding.kernel if model.embedding else Kernel(LINEAR)
+    kernel = model.embedding.kernel if model.embedding else Kernel(KINDS["linear"])
     sign = -1 if classes is not None and len(classes) == 2 else 1
     header: dict[str, Any] = {"svm_type": svm_type, "kernel_type": KERNELS[kernel.kind]}
     header |= kernel.parameters | {"nr_class": 2 if classes is None else len(classes)}
@@ -171,7 +171,7 @@ def _model(
     kernel: Kernel, support: PairwiseSupport, intercepts: Floats, vectors: Rows
 ) -> KernelModel:
     """The file leaves out ‖w‖, which follows from the support rows' own scores."""
-    if kernel.kind == LINEAR:
+    if kernel.function.name == "linear":
         planes = sparse.csr_array(support.by_score() @ vectors.matrix)
         norms = np.sqrt(Rows(planes).squared_norms())
         return KernelModel(support, intercepts, norms, vectors, planes=stored_planes(planes))

@@ -19,7 +19,7 @@ from scipy import sparse
 from widemargin.files.atomic import replacing
 from widemargin.files.source import MAX_BYTES
 from widemargin.models.predictor import Predictor
-from widemargin.models.soundness import check_predictor, require
+from widemargin.models.validation import check_predictor, require
 from widemargin.runtime.arrays import Array
 from widemargin.tuning.result import Search
 

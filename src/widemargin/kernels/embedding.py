@@ -8,8 +8,8 @@ from scipy import sparse
 
 from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, entry, row_length
-from widemargin.kernels.formulas import RBF, Kernel
-from widemargin.kernels.gram import Precision
+from widemargin.kernels.functions import Kernel
+from widemargin.kernels.matrix import Precision
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_vectorised
 
@@ -43,7 +43,7 @@ class Embedding:
             return cls(kernel, None)
         sample = np.sort(rows.take(index[:: 1 + len(index) // CENTRE_SAMPLE]).dense(), axis=0)
         centre = np.zeros(rows.n_columns)
-        if may_shift or kernel.kind == RBF:
+        if may_shift or kernel.function.decays:
             low, median, high = (sample[quarters * len(sample) // 4] for quarters in (1, 2, 3))
             centre = np.where((median == low) | (median == high), median, (low + high) / 2)
         density = np.count_nonzero(sample != centre) / sample.size
@@ -58,7 +58,7 @@ class Embedding:
 
     def row_entries(self, rows: Rows) -> int:
         """About how many values an embedded row stores."""
-        dense = rows.n_entries / len(rows) if self.centre is None else rows.n_columns
+        dense = rows.n_entries / max(1, len(rows)) if self.centre is None else rows.n_columns
         return max(1, round(dense * self.density))
 
     def embed(self, rows: Rows, index: Indices, precision: Precision) -> tuple[Rows, Floats]:

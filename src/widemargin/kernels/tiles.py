@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import overload
 
 from widemargin.data.storage import Storage, entry, row_length
-from widemargin.kernels.formulas import Kernel, kernel_values
+from widemargin.kernels.functions import Kernel, kernel_values
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_part
 from widemargin.runtime.simd import ARE_REGISTERS_WIDE, aligned, filled, load, save

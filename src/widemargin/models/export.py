@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from widemargin.models.kernel_model import KernelModel
-from widemargin.models.pairs import PairwiseSupport, pair_places, pair_table
+from widemargin.models.kernel import KernelModel
+from widemargin.models.one_vs_one import Coefficients, PairwiseSupport, pair_places, pair_table
 from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import EPSILON, Indices
 
@@ -21,6 +21,11 @@ def exportable(predictor: Predictor) -> Predictor:
     model, calibration = predictor.kernel_model, predictor.calibration
     if model is not None and model.planes is not None:
         _require_exact_sums(model)
+    if model and model.embedding and not model.embedding.kernel.function.libsvm_name:
+        raise ValueError(
+            f"Neither LIBSVM nor scikit-learn has the {predictor.kernel_name} kernel. "
+            "Save the model in widemargin's own format."
+        )
     if predictor.classes is None or len(predictor.classes) == 2:
         return predictor
     if calibration and calibration.is_weighted:
@@ -41,11 +46,9 @@ def with_class_order(predictor: Predictor, order: Indices) -> Predictor:
     positive, negative = order[pair_table(size)]
     places = pair_places(positive, negative, size)
     signs = np.where(pair_table(size)[0, places] == positive, 1.0, -1.0)
-    table = model.support.by_score()[places]
-    edges = table.indptr[1:-1]
-    values = table.data * signs.repeat(np.diff(table.indptr))
-    pairs = list(zip(np.split(table.indices, edges), np.split(values, edges), strict=True))
-    support = PairwiseSupport.gather(order.argsort().repeat(model.support.counts), size, pairs)
+    table = model.support.by_score()[places].tocoo()
+    found = Coefficients(table.row, table.col, table.data * signs[table.row])
+    support = PairwiseSupport.gather(order.argsort().repeat(model.support.counts), size, found)
     precedence = np.arange(size) if model.precedence is None else model.precedence
     model = replace(
         model,

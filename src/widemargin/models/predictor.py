@@ -1,20 +1,56 @@
-"""Any fitted model as one immutable value, which is what a model file holds."""
+"""Any fitted model as one immutable value, which makes its predictions and which a file holds."""
 
+import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from widemargin.data.rows import Rows
-from widemargin.kernels.formulas import NAMES
-from widemargin.models.kernel_model import KernelModel
-from widemargin.models.linear_model import LinearModel, highest
-from widemargin.models.pairs import leads
+from widemargin.models.kernel import KernelModel
+from widemargin.models.one_vs_one import decisions_from, leads, pair_table
 from widemargin.models.probability import Calibration
-from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.arrays import Array, Floats
+from widemargin.runtime.forks import cached_property
+from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.result import Certificate
 
 SCORES_AT_ONCE = 1 << 23  # many classes make far more scores than there are rows
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel:
+    """A plane for each class against the rest, or just one."""
+
+    planes: Floats
+    intercepts: Floats
+
+    @property
+    def n_scores(self) -> int:
+        return max(1, math.comb(len(self.planes), 2))
+
+    def values(self, rows: Rows, threads: int) -> Floats:
+        """w·x + b for each row and plane."""
+        with single_threaded_blas() if threads == 1 and len(rows) > 1 else nullcontext():
+            return rows.times(self.planes.T) + self.intercepts
+
+    def scores(self, rows: Rows, threads: int = 1) -> Floats:
+        """A score for each pair of classes, as in a kernel model: one's value less the other's."""
+        values = self.values(rows, threads)
+        if len(self.planes) == 1:
+            return values
+        first, second = pair_table(len(self.planes))
+        return values[:, first] - values[:, second]
+
+    @cached_property
+    def norms(self) -> Floats:
+        """‖w‖ for each score."""
+        if len(self.planes) == 1:
+            return np.asarray(np.linalg.norm(self.planes, axis=1))
+        squares = Rows(self.planes).squared_distances(Rows(self.planes))
+        return np.asarray(squares[tuple(pair_table(len(self.planes)))] ** 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +78,7 @@ class Predictor:
         if model.planes is not None:
             return "linear"
         assert isinstance(model, KernelModel)
-        return NAMES[model.embedding.kernel.kind] if model.embedding else "precomputed"
+        return model.embedding.kernel.function.name if model.embedding else "precomputed"
 
     @property
     def kernel_parameters(self) -> dict[str, float]:
@@ -51,19 +87,33 @@ class Predictor:
 
     def predict(self, rows: Rows, threads: int = 1) -> Array:
         """Each row's place in `classes`, its value, or -1 for an outlier and +1 otherwise."""
+        model, calibration = self.model, self.calibration
+        if calibration and calibration.decides:
+            return self.scores(rows, threads, calibration.winners)
+        if isinstance(model, LinearModel):
+            values = self.decisions(rows, threads)
+            if self.classes is None:
+                return values
+            return (values > 0).astype(np.intp) if values.ndim == 1 else values.argmax(axis=1)
         if self.classes is not None:
-            return in_blocks(rows, len(self.model.norms), lambda part: self._winners(part, threads))
-        values = self.model.scores(rows, threads)[:, 0]
+            winners = partial(model.winners, break_ties=self.break_ties)
+            return self.scores(rows, threads, winners, signs_only=not self.break_ties)
+        values = self.scores(rows, threads, signs_only=self.finds_outliers)[:, 0]
         return np.where(values < 0, -1, 1) if self.finds_outliers else values
 
+    def decisions(self, rows: Rows, threads: int = 1) -> Floats:
+        """A score for each class, or just one score if there are at most two."""
+        if self.linear_model:
+            rows.require_width(self.n_columns)
+            values = self.linear_model.values(rows, threads)
+            return values[:, 0] if values.shape[1] == 1 else values
+        n_classes = 1 if self.classes is None else len(self.classes)
+        return self.scores(rows, threads, partial(decisions_from, n_classes=n_classes))
+
     def probabilities(self, rows: Rows, threads: int = 1) -> Floats:
-        if (calibration := self.calibration) is None:
+        if self.calibration is None:
             raise ValueError("The model has no probabilities. Fit it again with --probability.")
-        return in_blocks(
-            rows,
-            len(self.model.norms),
-            lambda part: calibration.probabilities(self.model.scores(part, threads)),
-        )
+        return self.scores(rows, threads, self.calibration.probabilities)
 
     def distances(self, rows: Rows, threads: int = 1) -> Floats:
         """From the boundary, in the kernel's space.
@@ -75,27 +125,32 @@ class Predictor:
             raise ValueError("A regression model has no boundary to measure distances from.")
 
         def measure(part: Rows) -> Floats:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                distances = self.model.scores(part, threads) / self.model.norms
+            distances = self.pair_distances(part, threads)
             if self.classes is None or len(self.classes) == 2:
                 return distances[:, 0]
-            return leads(distances, self._winners(part, threads), len(self.classes))
+            return leads(distances, self.predict(part, threads), len(self.classes))
 
-        return in_blocks(rows, len(self.model.norms), measure)
+        return self._in_blocks(rows, measure)
 
-    def _winners(self, rows: Rows, threads: int) -> Indices:
-        if self.calibration and self.calibration.decides:
-            return self.calibration.winners(self.model.scores(rows, threads))
-        if isinstance(self.model, LinearModel):
-            return highest(self.model.values(rows))
-        scores = self.model.scores(rows, threads, signs_only=not self.break_ties)
-        return self.model.winners(scores, break_ties=self.break_ties)
+    def pair_distances(self, rows: Rows, threads: int = 1) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.scores(rows, threads) / self.model.norms
 
+    def scores(
+        self,
+        rows: Rows,
+        threads: int,
+        then: Callable[[Floats], Array] = np.asarray,
+        **options: bool,
+    ) -> Array:
+        """A column for each pair of classes, or just one; or what `then` makes of those."""
+        return self._in_blocks(rows, lambda part: then(self.model.scores(part, threads, **options)))
 
-def in_blocks(rows: Rows, n_scores: int, job: Callable[[Rows], Array]) -> Array:
-    """Many classes have far more scores than answers, so only some rows' are held at once."""
-    length = max(64, SCORES_AT_ONCE // n_scores)
-    if len(rows) <= length or n_scores == 1:
-        return job(rows)
-    starts = range(0, len(rows), length)
-    return np.concatenate([job(rows.take(slice(start, start + length))) for start in starts])
+    def _in_blocks(self, rows: Rows, job: Callable[[Rows], Array]) -> Array:
+        """Many classes have far more scores than answers, so only some rows' are held at once."""
+        rows.require_width(self.n_columns)
+        length = max(64, SCORES_AT_ONCE // self.model.n_scores)
+        if len(rows) <= length or self.model.n_scores == 1:
+            return job(rows)
+        starts = range(0, len(rows), length)
+        return np.concatenate([job(rows.take(slice(start, start + length))) for start in starts])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin.models.pairs import pair_table
+from widemargin.models.one_vs_one import pair_table
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.threads import single_threaded_blas
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from widemargin.data.labels import two_classes
 from widemargin.data.rows import Rows, as_rows
 from widemargin.geometry.hyperplane import Hyperplane
-from widemargin.models.margin_result import MarginResult
+from widemargin.models.margin import MarginResult
 from widemargin.plots.figure import BLUE, GREY, INK, ORANGE, literal, new_figure
 from widemargin.runtime.arrays import Array, Floats
 

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import gaussian_filter
 
 from widemargin.data.rows import Rows
-from widemargin.models.pairs import class_pairs
+from widemargin.models.one_vs_one import class_pairs
 from widemargin.plots.figure import BLUE, GREY, INK, ORANGE, literal, new_figure
 from widemargin.plots.margin import View, draw_rows, widest_direction
 from widemargin.runtime.arrays import Floats, Indices

@@ -84,7 +84,7 @@ def solve(R: Floats, x: Floats) -> None:
 
 
 @jit
-def descend(face: Face, slopes: Floats, caps: Floats, moves: Floats) -> bool:
+def minimise_on_face(face: Face, slopes: Floats, caps: Floats, moves: Floats) -> bool:
     """Move to the minimum on the face, dropping each variable that meets a bound on the way.
 
     The move is added to `moves`. All three arrays have an entry for every variable, member or not.

@@ -16,6 +16,9 @@ class Status(StrEnum):
     TIME_LIMIT = "time_limit"
 
 
+STATUSES = list(Status)
+
+
 @dataclass(frozen=True)
 class Certificate:
     """How close a solution is to the optimum, which lies between the two objectives.
@@ -69,11 +72,11 @@ class Certificate:
     def joint(cls, parts: Sequence["Certificate"]) -> "Certificate":
         """The certificate of several independent problems, taken as one."""
         return cls(
-            status=max({part.status for part in parts}, key=list(Status).index),
+            status=max((part.status for part in parts), key=STATUSES.index, default=Status.OPTIMAL),
             primal_objective=sum(part.primal_objective for part in parts),
             dual_objective=sum(part.dual_objective for part in parts),
-            violation=max(part.violation for part in parts),
-            sample_size=parts[0].sample_size,
+            violation=max((part.violation for part in parts), default=0.0),
+            sample_size=next((part.sample_size for part in parts if part.sample_size), None),
         )
 
     @classmethod

@@ -18,7 +18,7 @@ from widemargin.tables.columns import Cells, NumberColumn, Schema, as_text
 from widemargin.tables.encoder import Encoder
 from widemargin.tables.statistics import Sums
 from widemargin.tables.target import MISSING, UNSEEN, Target, labelled
-from widemargin.training.metrics import explained
+from widemargin.training.validation import explained
 
 EXAMPLES, COLUMNS_SHOWN = 3, 5
 SURPRISING = 3  # times the training rows' share of rare categories

@@ -31,13 +31,14 @@ class Profile(NamedTuple):
     spread: Spread
     n_stored: Array | None  # in each column, if sparse
     categories: list[Counter[str]]
+    target: Spread
     n_rows: int
 
     @classmethod
-    def of(cls, cells: Cells) -> "Profile":
+    def of(cls, cells: Cells, truths: Array) -> "Profile":
         X, categories = cells.numbers, [count_keys(keys) for keys in cells.texts]
         n_stored = X.count_nonzero(0) if sparse.issparse(X) else None
-        return cls(Spread.of(X), n_stored, categories, X.shape[0])
+        return cls(Spread.of(X), n_stored, categories, Spread.of(truths[:, None] * 1.0), X.shape[0])
 
 
 @dataclass(frozen=True, eq=False)

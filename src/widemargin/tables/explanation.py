@@ -10,13 +10,13 @@ from widemargin.data.rows import Rows
 from widemargin.files.reader import Batch
 from widemargin.files.table import Reading
 from widemargin.geometry.scaling import ScaleDiagnosis, diagnose_scale
-from widemargin.models.pairs import class_pairs, leads
+from widemargin.models.one_vs_one import class_pairs, leads
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.forks import cached_property
 from widemargin.runtime.threads import thread_count
 from widemargin.tables.audit import Audit
 from widemargin.tables.model import TableModel
-from widemargin.training.metrics import accuracy, r_squared
+from widemargin.training.validation import accuracy, r_squared
 
 ROWS_EXAMINED, SCORES_EXAMINED = 100_000, 1 << 24
 ROWS_SHUFFLED, COLUMNS_SHUFFLED = 2000, 60

@@ -1,48 +1,59 @@
-"""From a raw table to a tuned and scored model."""
+"""From a raw table to a tuned and scored model, whether its rows are in memory or streamed."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from dataclasses import fields, replace
+from functools import partial, reduce
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.data.duplicates import row_groups
-from widemargin.distributed.collections import collected
+from widemargin.data.dataset import Dataset
+from widemargin.distributed.collections import collected, require_room
 from widemargin.files.libsvm_data import LibsvmData
+from widemargin.files.parquet_set import Part, whole_table
 from widemargin.files.reader import Batch, read_whole
 from widemargin.files.table import Reading
 from widemargin.models.predictor import Predictor
-from widemargin.runtime.arrays import Array, Indices
+from widemargin.models.probability import Calibration
+from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.errors import UndecidedError, warn
-from widemargin.runtime.progress import Progress
-from widemargin.runtime.threads import Workers, thread_count
+from widemargin.runtime.threads import Workers, thread_budget, thread_count
 from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
-from widemargin.tables.columns import Cells, Schema
+from widemargin.tables.columns import Schema
 from widemargin.tables.encoder import Encoder, Profile, vocabularies
 from widemargin.tables.inference import Omission, infer_schema, libsvm_schema
 from widemargin.tables.model import TableModel
-from widemargin.tables.numeric import split_target
 from widemargin.tables.options import Options
 from widemargin.tables.remarks import on_features, on_placeholders, on_target
+from widemargin.tables.sources import (
+    HOLD_OUT_FROM,
+    Encoding,
+    InMemory,
+    Piece,
+    Preview,
+    Source,
+    preview,
+)
 from widemargin.tables.statistics import Spread, Sums
+from widemargin.tables.streaming import Streamed, preview_parts
 from widemargin.tables.summary import Evaluation, Summary, evaluate
-from widemargin.tables.target import Target, choose_target, labelled, tally, task_for
-from widemargin.training.examples import Examples
-from widemargin.training.folds import Fold, deal, make_folds
-from widemargin.training.recipe import Recipe, train
+from widemargin.training.calibration import Calibrator
+from widemargin.training.fit import fit
+from widemargin.training.one_vs_one import ClassPairs
+from widemargin.training.spec import Fit, ModelSpec
+from widemargin.training.validation import make_folds
 from widemargin.tuning.result import Search
-from widemargin.tuning.scoring import plain_scorer
 from widemargin.tuning.search import search
-from widemargin.tuning.trials import Study
+from widemargin.tuning.trials import Study, plain_scorer
 
-HOLD_OUT_FROM = 1000  # rows; fewer are cross-validated, since a fifth of them would say too little
-HELD_OUT_ROWS = 20_000  # at most
 FIT_SHARE, SCORED_AT_ONCE = 0.85, 4000  # under a time limit: the rest is for the score; rows
-STRAY_ADVICE = " Mend the cell, or name the column with --categorical or --drop."
+LAST_PASSES = 2  # that a streamed fit takes to stop and to be scored
+LINEAR_LIMITS: dict[str, Any] = {"tol": 1e-4, "max_iter": 1000}  # those of `LinearSVC`
 
 
 def fit_table(data: Any, target: str | None = None, **options: Any) -> TableModel:
@@ -94,108 +105,205 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
     return model
 
 
-def fit_batch(batch: Batch, target_name: str | None, options: Options) -> TableModel:
-    batch, features, name, reading = split_target(batch, target_name, options.drop, options.reading)
-    table = labelled(batch)
-    counts, task = tally(table, name), task_for(table, name, options.task)
-    is_typed = table.is_typed or name in table.strings
-    target = choose_target(name, counts, reading, task, is_typed=is_typed)
-    truths = target.read(batch, reading)
-    schema, omissions = choose_schema(features, reading, options)
-    cells = schema.read(features, reading, STRAY_ADVICE)
-
-    for sums in sums_of(schema, cells, target, truths):
-        sums.refuse_total(table.place(len(truths) - 1, name))
-    groups = row_groups(cells.coded(), len(cells.texts))
-    vocabulary = vocabularies([profile := Profile.of(cells)], cells, truths, groups)
-    width = Encoder.learn([profile], vocabulary, standardises=False).width
-    n_entries = cells.numbers.size + len(batch) * len(cells.texts)
-    recipe, reason = options.recipe(target, (len(batch), width), n_entries / len(batch) / width)
-    if schema.indices is not None:  # LIBSVM counts the indices that no training row uses
-        if options.gamma == "auto":
-            recipe = recipe.at(recipe.C, 1 / max(1, int(schema.indices[-1])))
-        is_unscaled_rbf = recipe.kernel.kernel == "rbf" and not options.scale
-        schema = replace(schema, counts_other_indices=is_unscaled_rbf)
-    options = replace(options, class_weight=options.class_weights(target, reading))
-    with options.solving() as (settings, progress):
-        job = _Job(
-            schema, target, cells, profile, vocabulary, truths, groups, options, settings, progress
-        )
-        (model, recipe, found), evaluation = job.run(recipe)
-    remarks = [
-        *on_target(target, options, Spread.of(truths[:, None] * 1.0), counts, reading),
-        *on_features(schema, model.encoder, options, [profile], len(batch)),
-        *on_placeholders(schema, cells, target, truths),
-        *filter(None, [reason]),
-    ]
-    return summarised(model, len(batch), recipe, evaluation, found, omissions, remarks)
+def fit_batch(batch: Batch, target: str | None, options: Options) -> TableModel:
+    seen = preview(batch, target, options.drop, options.reading, options.task)
+    return _fit_rows(seen, InMemory, options)
 
 
-def sums_of(schema: Schema, cells: Cells, target: Target, truths: Array) -> list[Sums]:
-    """A row of totals may sum the features, or just the target."""
-    blocks = [cells.numbers] * bool(schema.numbers) + [truths[:, None]] * (target.classes is None)
-    return list(map(Sums.of, blocks))
+def fit_parts(
+    parts: Sequence[Part], target: str | None, options: Options
+) -> tuple[TableModel, Batch]:
+    """The model, and some of its rows. Planes are streamed; support vectors need memory."""
+    n_rows = sum(part.length for part in parts)
+    seen, tables = preview_parts(parts, target, options.drop, options.reading, options.task)
+    spec, _ = options.spec(seen.target, seen.reading, (n_rows, 1), 1.0)
+    is_one_vs_one = len(seen.target.spellings) > 2 and not (spec.is_primal or spec.is_hard_margin)
+    if spec.kernel != "linear" or is_one_vs_one or n_rows < HOLD_OUT_FROM:
+        require_room(8 * n_rows * parts[0].width)
+        return fit_batch(whole := whole_table(parts), target, options), whole
+    return _fit_rows(seen, partial(Streamed, tables), options), seen.batch
 
 
-def summarised(
-    model: TableModel,
-    n_rows: int,
-    recipe: Recipe,
-    evaluation: Evaluation | None,
-    found: Search | None,
-    omissions: Sequence[Omission],
-    remarks: Sequence[str],
+def _fit_rows(
+    seen: Preview, open_source: Callable[[Preview, Schema, int], Source], options: Options
 ) -> TableModel:
-    epsilon = recipe.epsilon if model.target.classes is None else None
-    notes = tuple(omissions), tuple(remarks)
-    return replace(model, summary=Summary(n_rows, recipe.C, epsilon, evaluation, found, *notes))
-
-
-def choose_schema(
-    features: Batch, reading: Reading, options: Options
-) -> tuple[Schema, list[Omission]]:
-    if isinstance(features, LibsvmData):
-        return libsvm_schema(features), []
-    return infer_schema(features, reading, options.keep, options.categorical)
-
-
-def tuned(
-    examples: Examples,
-    groups: Indices,
-    recipe: Recipe,
-    options: Options,
-    settings: Settings,
-    progress: Progress,
-) -> tuple[Recipe, Search]:
-    found = search(
-        Study(
-            examples, recipe, partial(plain_scorer, is_balanced=options.class_weight == "balanced")
-        ),
-        make_folds(examples.targets, groups, options.seed),
-        settings,
-        progress,
-        Cs=None if options.C is None else [options.C],
-        gammas=[options.gamma] if isinstance(options.gamma, int | float) else None,
+    if isinstance(seen.features, LibsvmData):
+        schema, omissions = libsvm_schema(seen.features), list[Omission]()
+    else:
+        schema, omissions = infer_schema(
+            seen.features, seen.reading, options.keep, options.categorical
+        )
+    source = open_source(seen, schema, options.seed)
+    with options.solving() as settings:
+        job = _Job(seen, schema, source, options, settings)
+        best, evaluation = job.run()
+    model, profiles, (cells, truths, _) = best.model, job.profiles[None], source.at_hand.piece
+    spread = Spread.pooled([profile.target for profile in profiles])
+    remarks = (
+        *on_target(seen.target, options, spread, seen.label_counts, seen.reading),
+        *on_features(schema, model.encoder, options, profiles, job.n_rows),
+        *on_placeholders(schema, cells, seen.target, truths),
+        *filter(None, [job.reason]),
     )
-    return recipe.at(found.best.C, found.best.gamma), found
+    epsilon = best.spec.epsilon if seen.target.classes is None else None
+    facts = job.n_rows, best.spec.C, epsilon, evaluation, best.search, tuple(omissions), remarks
+    return replace(model, summary=Summary(*facts))
 
 
-def target_frame(spread: Spread, options: Options) -> tuple[float, float]:
-    """The centre and scale that standardise a regression target."""
-    _, mean, deviation = spread.usual.moments
-    return (float(mean[0]), float(deviation[0]) or 1.0) if options.scale else (0.0, 1.0)
+class _Trained(NamedTuple):
+    model: TableModel
+    spec: ModelSpec
+    search: Search | None
+    fit: Fit
 
 
-def is_cut_short(model: TableModel) -> bool:
-    certificate = model.predictor.certificate
-    return certificate is not None and certificate.status == Status.TIME_LIMIT
+class _Job:
+    def __init__(
+        self, seen: Preview, schema: Schema, source: Source, options: Options, settings: Settings
+    ) -> None:
+        """A first pass profiles the rows, which settles the categories and the kind of model."""
+        self.seen, self.source, self.options, started = seen, source, options, time.monotonic()
+        folds = [None, *range(source.n_folds)]
+        looks, sums = zip(*source.map(partial(_look, folds, bool(schema.numbers))), strict=True)
+        seconds = time.monotonic() - started
+        for runs in zip(*sums, strict=True):
+            reduce(Sums.then, runs).refuse_total(source.last_row)
+        self.profiles = {fold: [look[fold] for look in looks if fold in look] for fold in folds}
+        profiles, (cells, truths, _) = self.profiles[None], source.at_hand.piece
+        self.n_rows, self.is_streamed = (
+            sum(p.n_rows for p in profiles),
+            source.at_hand is not source,
+        )
+        self.vocabulary = vocabularies(profiles, cells, truths, source.at_hand.groups)
+        width = Encoder.learn(profiles, self.vocabulary, standardises=False).width
+        density = (cells.numbers.size / len(truths) + len(cells.texts)) / width
+        spec, self.reason = options.spec(seen.target, seen.reading, (self.n_rows, width), density)
+        if schema.indices is not None:  # LIBSVM counts the indices that no training row uses
+            if options.gamma == "auto":
+                spec = replace(spec, gamma=1 / max(1, int(schema.indices[-1])))
+            schema = replace(
+                schema, counts_other_indices=spec.kernel == "rbf" and not options.scale
+            )
+        if self.is_streamed:
+            settings = replace(settings, deadline=settings.deadline.sooner(LAST_PASSES * seconds))
+            spec = (
+                spec if spec.is_primal or spec.is_hard_margin else spec.as_primal(is_squared=False)
+            )
+        self.schema, self.spec = schema, spec
+        self.settings = replace(settings, **LINEAR_LIMITS) if spec.is_primal else settings
+
+    def run(self) -> tuple[_Trained, Evaluation | None]:
+        """The first fold's model comes first. If time runs out it stands in, and has its score.
+
+        But a hard margin must hold for all the rows, so nothing can stand in for that.
+        """
+        deadline, n_folds = self.settings.deadline, self.source.n_folds
+        best, answered = self._fit(None, deadline) if self.options.hard else None, list[Any]()
+        with suppress(OutOfTime, UndecidedError):
+            for fold in range(n_folds):
+                # Each fold is tuned anew, or the settings would have seen its held-out rows.
+                part = self._fit(fold, deadline.cutoff() if best else deadline.share(FIT_SHARE))
+                limit = Deadline() if self.is_streamed else deadline
+                answer = partial(_answer, part.model, fold, limit, self.is_streamed)
+                answered += chain.from_iterable(self.source.map(answer))
+                if best is None:
+                    best = self._standing_in(part, fold)
+                    if getattr(part.model.predictor.certificate, "status", 0) == Status.TIME_LIMIT:
+                        break
+                    best = self._fit(None, deadline.cutoff(), part if n_folds == 1 else None)
+        assert best is not None
+        if not answered:
+            return best, None
+        truths, answers, scores = map(np.concatenate, zip(*answered, strict=True))
+        if self.is_streamed and self.options.probability:
+            calibration = self._calibrate(truths, scores)
+            predictor = replace(best.model.predictor, calibration=calibration)
+            best, answers = (
+                best._replace(model=replace(best.model, predictor=predictor)),
+                calibration.winners(scores),
+            )
+        n_folds = n_folds if len(truths) == self.n_rows else 1
+        return best, evaluate(self.seen.target, truths, answers, n_folds)
+
+    def _fit(
+        self, fold: int | None, deadline: Deadline, earlier: _Trained | None = None
+    ) -> _Trained:
+        """Without that fold. It is tuned if that is asked for, unless an `earlier` fit was."""
+        deadline.raise_if_abandoned()
+        settings, options = replace(self.settings, deadline=deadline), self.options
+        encoding = self._encoding(self.profiles[fold])
+        dataset = self.source.training_rows(encoding, fold)
+        spec, found = (earlier.spec, earlier.search) if earlier else (self.spec, None)
+        if options.tune and not earlier and len(dataset) > 1:
+            sample, groups = self.source.tuning_rows(dataset, fold)
+            scorer = partial(plain_scorer, is_balanced=options.class_weight == "balanced")
+            found = search(
+                Study(sample, spec, scorer),
+                make_folds(sample.targets, groups, options.seed),
+                settings,
+                Cs=None if options.C is None else [options.C],
+                gammas=[options.gamma] if isinstance(options.gamma, int | float) else None,
+            )
+            spec = spec.at(found.best.C, found.best.gamma)
+        settings.progress.begin("Fitting" if fold is None else "Scoring")
+        fitted = fit(dataset, spec, settings, earlier.fit if earlier and self.is_streamed else None)
+        predictor = fitted.predictor
+        if isinstance(dataset, Dataset) and self.schema.indices is not None and not options.scale:
+            predictor = _with_libsvm_ties(predictor, dataset.targets)
+        model = TableModel(
+            self.schema, encoding.encoder, self.seen.target, predictor, *encoding[1:]
+        )
+        return _Trained(model, spec, found, fitted)
+
+    def _encoding(self, profiles: Sequence[Profile]) -> Encoding:
+        encoder = Encoder.learn(profiles, self.vocabulary, standardises=self.options.standardises)
+        if self.seen.target.classes is not None or not self.options.scale:
+            return Encoding(encoder, 0.0, 1.0)
+        _, mean, deviation = Spread.pooled([profile.target for profile in profiles]).usual.moments
+        return Encoding(encoder, float(mean[0]), float(deviation[0]) or 1.0)
+
+    def _standing_in(self, part: _Trained, fold: int) -> _Trained:
+        """A fold's model, in place of one of all the rows for which there may be no time."""
+        size = getattr(part.model.predictor.certificate, "sample_size", None)
+        sampled = Certificate.of_sample(size or sum(p.n_rows for p in self.profiles[fold]))
+        predictor = replace(part.model.predictor, certificate=sampled)
+        return part._replace(model=replace(part.model, predictor=predictor))
+
+    def _calibrate(self, codes: Indices, scores: Floats) -> Calibration:
+        """On the held-out rows, since five more streamed fits would take five times as long."""
+        target, (labels, counts) = self.seen.target, self.seen.label_counts.get_columns()
+        whole = Dataset(
+            None, target.codes(labels, self.seen.reading), counts.to_numpy() * 1.0, target.classes
+        )
+        pairs = ClassPairs(Dataset(None, codes, np.ones(len(codes)), target.classes), codes >= 0)
+        class_weights = whole.class_weights(self.spec.class_weight)
+        return Calibrator(pairs, np.arange(len(codes)), class_weights, 0).add_all(scores)
 
 
-def standing_in(model: TableModel, n_rows: int) -> TableModel:
-    """A model of this many rows, in place of one of them all for which there was no time."""
-    certificate = model.predictor.certificate
-    sampled = Certificate.of_sample((certificate and certificate.sample_size) or n_rows)
-    return replace(model, predictor=replace(model.predictor, certificate=sampled))
+def _look(
+    folds: Sequence[int | None], has_numbers: bool, piece: Piece
+) -> tuple[dict[int | None, Profile], list[Sums]]:
+    """The profile without each fold, and the sums that would show a row of totals."""
+    parts = ((fold, piece.without(fold)) for fold in folds)
+    profiles = {fold: Profile.of(*part[:2]) for fold, part in parts if len(part.truths)}
+    has_values = piece.truths.dtype.kind == "f"
+    blocks = [piece.cells.numbers] * has_numbers + [piece.truths[:, None]] * has_values
+    return profiles, list(map(Sums.of, blocks))
+
+
+def _answer(
+    model: TableModel, fold: int, deadline: Deadline, with_scores: bool, piece: Piece
+) -> list[tuple[Array, Array, Floats]]:
+    """A fold's truths, answers and scores: of evenly spread rows, for as long as there is time."""
+    rows, answered = (piece.fold_ids == fold).nonzero()[0], []
+    n_parts = min(len(rows), 1 + len(rows) // SCORED_AT_ONCE * deadline.is_limited)
+    for cells, truths, _ in (piece.take(rows[first::n_parts]) for first in range(n_parts)):
+        encoded = model.encoder.encode(cells)
+        scores = model.predictor.scores(encoded, 1) if with_scores else np.empty(0)
+        answered.append((truths, model.answers(encoded, thread_budget()), scores))
+        if deadline.passed:
+            break
+    return answered
 
 
 def _with_libsvm_ties(predictor: Predictor, codes: Indices) -> Predictor:
@@ -205,111 +313,3 @@ def _with_libsvm_ties(predictor: Predictor, codes: Indices) -> Predictor:
     met = np.append(codes, np.arange(len(predictor.classes)))
     precedence = np.unique(met, return_index=True)[1].argsort()
     return replace(predictor, kernel_model=replace(predictor.kernel_model, precedence=precedence))
-
-
-class _Fit(NamedTuple):
-    model: TableModel
-    recipe: Recipe
-    search: Search | None
-
-
-@dataclass(frozen=True, eq=False)
-class _Job:
-    schema: Schema
-    target: Target
-    cells: Cells
-    profile: Profile  # of all the cells
-    vocabulary: list[frozenset[str]]
-    truths: Array  # class codes or values
-    groups: Indices  # of rows that no split may part
-    options: Options
-    settings: Settings
-    progress: Progress
-
-    def run(self, recipe: Recipe) -> tuple[_Fit, Evaluation | None]:
-        """The first fold's model comes first. If time runs out it stands in, and has its score.
-
-        But a hard margin must hold for all the rows, so nothing can stand in for that.
-        """
-        everything, deadline = np.arange(len(self.truths)), self.settings.deadline
-        folds, best, answered = self._folds(), None, list[tuple[Indices, Array]]()
-        if self.options.hard:
-            best = self._fit(everything, recipe, deadline, "Fitting")
-        with suppress(OutOfTime, UndecidedError):
-            for fold in folds:
-                # Each fold is tuned anew, or the settings would have seen its held-out rows.
-                own = deadline.cutoff() if best else deadline.share(FIT_SHARE)
-                part = self._fit(fold.train, recipe, own, "Scoring")
-                answered += self._answer(part.model, fold.test)
-                if best is None:
-                    best = part._replace(model=standing_in(part.model, len(fold.train)))
-                    if is_cut_short(part.model):
-                        break
-                    tuning = part if len(folds) == 1 else None
-                    best = self._fit(everything, recipe, deadline.cutoff(), "Fitting", tuning)
-        assert best is not None
-        if not answered:
-            return best, None
-        rows, answers = map(np.concatenate, zip(*answered, strict=True))
-        n_folds = len(folds) if len(rows) == len(everything) else 1
-        return best, evaluate(self.target, self.truths[rows], answers, n_folds)
-
-    def _folds(self) -> list[Fold]:
-        groups, count = self.groups, len(self.truths)
-        if count <= HELD_OUT_ROWS and len(np.unique(groups)) < HOLD_OUT_FROM:
-            return make_folds(self.truths, groups, self.options.seed)
-        hands = deal(self.truths, groups, max(5, count // HELD_OUT_ROWS), self.options.seed)
-        return [Fold(hands.nonzero()[0], (hands == 0).nonzero()[0])]
-
-    def _answer(self, model: TableModel, rows: Indices) -> Iterator[tuple[Indices, Array]]:
-        """Under a time limit, evenly spread parts of the rows for as long as there is time."""
-        deadline = self.settings.deadline
-        n_parts = 1 + len(rows) // SCORED_AT_ONCE * deadline.is_limited
-        for part in (rows[first::n_parts] for first in range(n_parts)):
-            encoded = model.encoder.encode(self.cells.take(part))
-            yield part, model.answers(encoded, self.settings.workers.count)
-            if deadline.passed:
-                return
-
-    def _prepare(self, index: Indices) -> tuple[Examples, Encoder, tuple[float, float]]:
-        """Learn the encoding, and the target's centre and scale, from these rows alone."""
-        cells, profile = self.cells, self.profile
-        if len(index) < len(self.truths):
-            profile = Profile.of(cells := cells.take(index))
-        encoder = Encoder.learn([profile], self.vocabulary, standardises=self.options.scale)
-        targets, centre, scale = self.truths[index], 0.0, 1.0
-        if self.target.classes is None:
-            centre, scale = target_frame(Spread.of(targets[:, None]), self.options)
-            targets = (targets - centre) / scale
-        examples = Examples(
-            encoder.encode(cells),
-            targets,
-            np.ones(len(index)),
-            self.target.classes,
-            self.options.class_weight,
-        )
-        return examples, encoder, (centre, scale)
-
-    def _fit(
-        self,
-        index: Indices,
-        recipe: Recipe,
-        deadline: Deadline,
-        title: str,
-        tuning: _Fit | None = None,
-    ) -> _Fit:
-        """Tune if that is asked for, unless `tuning` has done so."""
-        settings, found = replace(self.settings, deadline=deadline), None
-        deadline.raise_if_abandoned()
-        examples, encoder, frame = self._prepare(index)
-        if tuning:
-            recipe, found = tuning.recipe, tuning.search
-        elif self.options.tune and len(index) > 1:
-            recipe, found = tuned(
-                examples, self.groups[index], recipe, self.options, settings, self.progress
-            )
-        self.progress.begin(title)
-        predictor = train(examples, recipe, settings, self.progress)
-        if self.schema.indices is not None and not self.options.scale:
-            predictor = _with_libsvm_ties(predictor, examples.targets)
-        return _Fit(TableModel(self.schema, encoder, self.target, predictor, *frame), recipe, found)

@@ -17,7 +17,7 @@ from widemargin.files.model_file import TABLE, write_model
 from widemargin.files.reader import read_whole
 from widemargin.files.table import Reading
 from widemargin.models.predictor import Predictor
-from widemargin.models.soundness import check_predictor, require
+from widemargin.models.validation import check_predictor, require
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import listed, warn
 from widemargin.runtime.forks import cached_property

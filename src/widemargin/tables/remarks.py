@@ -62,7 +62,7 @@ def on_features(
     count, _, deviations = spread.whole.moments
     if n_gaps := n_rows * len(names) - int(count.sum()):
         yield f"Missing numbers filled with their column's mean: {n_gaps:,}."
-    if options.scale:
+    if options.standardises:
         for column in np.flatnonzero(spread.is_swamped)[:COLUMNS_SHOWN]:
             yield f"{_wild(names[column], spread, column)}, so it is capped near the others."
     elif len(names):

@@ -8,7 +8,7 @@ import numpy as np
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.tables.inference import Omission
 from widemargin.tables.target import Target
-from widemargin.training.metrics import accuracy, r_squared
+from widemargin.training.validation import accuracy, r_squared
 from widemargin.tuning.result import Search
 
 OMISSIONS_SHOWN = 10

@@ -102,10 +102,6 @@ def pooled_tally(tallies: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return counts.agg(pl.col("count").cast(pl.Int64).sum())
 
 
-def task_for(table: Table, name: str, asked: str | None) -> str | None:
-    return asked or ("classify" if table.is_literal(name) else None)
-
-
 def merged_labels(target: Target, counts: pl.DataFrame, reading: Reading) -> list[str]:
     """Those that are counted as one class with another, though spelled otherwise."""
     if target.classes is None:

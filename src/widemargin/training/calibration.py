@@ -1,74 +1,75 @@
-"""Fitting the sigmoid that turns a pair's score into a probability (Platt 1999)."""
+"""The sigmoids that turn scores into probabilities, fitted on held-out rows (Platt 1999)."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
-from widemargin.models.pairs import class_pairs
 from widemargin.models.probability import Calibration
-from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit
-from widemargin.training.folds import FOLDS, folds_of
-from widemargin.training.machine import Guess, Machine
-from widemargin.training.task import Fitter, Task
+from widemargin.solvers.dual.problem import Subproblems
+from widemargin.training.one_vs_one import ClassPairs
+from widemargin.training.validation import FOLDS, deal
 
 MAX_STEPS = 200
 LEAST_SLOPE = 1e-6  # a higher score never means a lower probability
 CERTAIN_SLOPE = 100.0  # against a class that has no weight
 
-Sigmoid = tuple[float, float]  # a slope and an offset
 
+class Calibrator:
+    """Every pair starts with a presumed sigmoid, and those that `is_measured` get a fitted one.
 
-def calibrate_pair(task: Task, fitter: Fitter, machine: Machine, hands: Indices) -> Sigmoid:
-    """`hands` is the fold of each of the task's rows."""
-    weights = task.space.weights[task.index]  # class weights would bias the probabilities
-    return fit_sigmoid(_held_out_scores(task, fitter, machine, hands), task.targets > 0, weights)
-
-
-def calibration_of(
-    sigmoid: Callable[[int], Sigmoid], counts: Indices, class_weights: Floats
-) -> Calibration:
-    """`sigmoid` fits the pair at a place. `counts` are each class's rows that can be held out.
-
-    A pair with too few would be calibrated on its own scores, which are all about ±1. Its sigmoid
-    is presumed: it keeps the pair's boundary, which has the class weights in it already, and gives
-    a row on the margin of all its pairs the rule of succession's probability.
+    A pair with too few rows to hold out would be calibrated on its own scores, which are all about
+    ±1. The presumed sigmoid keeps its boundary, which has the class weights in it already, and
+    gives a row on the margin of all its pairs the rule of succession's probability.
     """
-    sigmoids, size = [], len(counts)
-    for place, (one, other) in enumerate(class_pairs(size)):
-        if min(counts[one], counts[other]) >= FOLDS:
-            sigmoids.append(sigmoid(place))
-        elif not (class_weights[one] and class_weights[other]):
-            sigmoids.append((CERTAIN_SLOPE, 0.0))
-        else:
-            slope = math.log((max(counts[one] + counts[other], 2) + 1) * (size - 1))
-            sigmoids.append((slope, math.log(class_weights[other] / class_weights[one])))
-    slopes, offsets = np.array(sigmoids).T
-    return Calibration(slopes, offsets, size, class_weights)
 
+    def __init__(
+        self, pairs: ClassPairs, groups: Indices, class_weights: Floats, seed: int
+    ) -> None:
+        """No fold parts the rows of one of the `groups`."""
+        self._pairs, self.fold_ids = pairs, np.zeros(len(groups), np.intp)
+        codes, groups, size = pairs.codes[pairs.used], groups[pairs.used], len(class_weights)
+        self.fold_ids[pairs.used] = deal(codes, groups, FOLDS, seed)
+        counts = np.bincount(codes[np.unique(groups, return_index=True)[1]], minlength=size)
+        self.is_measured = counts[pairs.table].min(axis=0) >= FOLDS
+        has_weights = class_weights[pairs.table].all(axis=0)
+        positive, negative = np.where(has_weights, class_weights[pairs.table], 1.0)
+        slopes = np.log((np.maximum(counts[pairs.table].sum(axis=0), 2) + 1) * (size - 1))
+        slopes = np.where(has_weights, slopes, CERTAIN_SLOPE)
+        self.calibration = Calibration(slopes, np.log(negative / positive), size, class_weights)
 
-def calibrate_scores(
-    scores: Floats, codes: Indices, counts: Indices, weights: Floats
-) -> Calibration:
-    """From the pairs' scores on rows that the model did not see. See `calibration_of`."""
+    def add(self, places: Indices, parts: Subproblems, scores: Floats) -> None:
+        """Fit these pairs' sigmoids to a held-out score for each of their rows."""
+        weights = self._pairs.dataset.weights[parts.rows[: len(scores)]]  # class weights would bias
+        for place, (start, stop) in zip(places, pairwise(parts.starts.tolist()), strict=False):
+            sigmoid = _fit_sigmoid(
+                scores[start:stop], parts.targets[start:stop], weights[start:stop]
+            )
+            self.calibration.slopes[place], self.calibration.offsets[place] = sigmoid
 
-    def sigmoid(place: int) -> Sigmoid:
-        rows = np.isin(codes, pairs[place]).nonzero()[0]
-        return fit_sigmoid(scores[rows, place], codes[rows] == pairs[place][0], np.ones(len(rows)))
+    def add_folds(self, places: Indices, parts: Subproblems, scores: Floats) -> None:
+        """The same, from the pairs' scores with all their rows and then without each fold."""
+        count = parts.starts[len(places)]
+        own = (1 + self.fold_ids[parts.rows[:count]]) * count + np.arange(count)
+        self.add(places, parts, scores[own])
 
-    pairs = class_pairs(len(counts))
-    return calibration_of(sigmoid, counts, weights)
+    def add_all(self, pair_scores: Floats) -> Calibration:
+        """The same, from each row's held-out score for every pair."""
+        places, weights = self.is_measured.nonzero()[0], self._pairs.dataset.weights[None]
+        parts = self._pairs.subproblems(places, weights, by_class=True)
+        self.add(places, parts, pair_scores[parts.rows, parts.spread(places)])
+        return self.calibration
 
 
 @jit
-def fit_sigmoid(scores: Floats, is_positive: Array, weights: Floats) -> tuple[float, float]:
+def _fit_sigmoid(scores: Floats, signs: Floats, weights: Floats) -> tuple[float, float]:
     """The slope and offset that best explain the labels from held-out scores, by Newton steps."""
     positive = negative = spread = 0.0
     for row in range(len(scores)):
-        positive += weights[row] * is_positive[row]
-        negative += weights[row] * (not is_positive[row])
+        positive += weights[row] * (signs[row] > 0)
+        negative += weights[row] * (signs[row] < 0)
         spread += abs(scores[row]) / len(scores)
     # Targets just short of 0 and 1 keep the slope finite on classes that separate.
     unit, spread = min(1.0, (positive + negative) / max(1, len(scores))) or 1.0, spread or 1.0
@@ -78,7 +79,7 @@ def fit_sigmoid(scores: Floats, is_positive: Array, weights: Floats) -> tuple[fl
         tried_s, tried_o = max(slope + step_s, LEAST_SLOPE), offset + step_o
         loss = by_s = by_o = ss = so = oo = 0.0  # and its derivatives
         for row in range(len(scores)):
-            x, target, weight = scores[row] / spread, targets[int(is_positive[row])], weights[row]
+            x, target, weight = scores[row] / spread, targets[int(signs[row] > 0)], weights[row]
             logit = tried_s * x + tried_o
             odds = math.exp(-abs(logit))
             miss, bend = (1.0 if logit > 0 else odds) / (1 + odds) - target, odds / (1 + odds) ** 2
@@ -100,13 +101,3 @@ def fit_sigmoid(scores: Floats, is_positive: Array, weights: Floats) -> tuple[fl
         if -(by_s * step_s + by_o * step_o) <= 1e-12 * loss:
             break
     return slope / spread, offset
-
-
-def _held_out_scores(task: Task, fitter: Fitter, machine: Machine, hands: Indices) -> Floats:
-    signs, space = task.targets, task.space
-    scores, settings = np.empty(len(signs)), replace(task.settings, report=None)
-    for kept, held_out in folds_of(hands):
-        guess = machine.guess and Guess.of(machine.guess.expanded()[kept])
-        part = Task(space, task.index[kept], signs[kept], task.weights[kept], settings, guess)
-        scores[held_out] = space.scores(fitter(part), task.index[held_out], settings)
-    return scores

@@ -1,13 +1,14 @@
-"""Linear models from data: one plane, or one for each class against the rest."""
+"""Linear models: one plane, one for each class against the rest, or all classes' planes at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin.models.linear_model import LinearModel
+from widemargin.data.dataset import Dataset
+from widemargin.data.duplicates import row_groups
+from widemargin.models.predictor import LinearModel, Predictor
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.progress import Progress
 from widemargin.solvers.crammer_singer.solve import solve_crammer_singer
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.l1 import solve_l1
@@ -15,174 +16,116 @@ from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.monitor import LinearSolution, Start
 from widemargin.solvers.linear.solve import solve_linear
 from widemargin.solvers.result import Certificate
-from widemargin.solvers.settings import Settings
-from widemargin.training.parallel import solve_each
-from widemargin.training.time_limit import fit_in_time
+from widemargin.solvers.settings import Method, Settings
+from widemargin.training.calibration import Calibrator
+from widemargin.training.method import choose_method
+from widemargin.training.one_vs_one import ClassPairs
+from widemargin.training.scheduling import solve_each
+from widemargin.training.spec import Fit, ModelSpec
+from widemargin.training.validation import folds_of
 
 THREADED_ENTRIES = 200_000  # smaller solves spend their time holding the GIL
 
 
 @dataclass(frozen=True, eq=False)
-class LinearFit:
-    planes: Floats
-    intercepts: Floats
-    certificate: Certificate
-    iterations: int
-    multipliers: list[Floats]  # for a warm start
+class PlaneLosses:
+    """The loss of each plane, in terms that apply to any of the rows.
 
-    @classmethod
-    def of(cls, design: Design, solutions: Sequence[LinearSolution]) -> "LinearFit":
-        thetas = np.vstack([solution.theta for solution in solutions])
-        planes, intercepts = map(np.array, zip(*map(design.plane, thetas), strict=True))
-        certificate = Certificate.joint([solution.certificate for solution in solutions])
-        iterations = max(solution.iterations for solution in solutions)
-        return cls(planes, intercepts, certificate, iterations, [s.multipliers for s in solutions])
-
-    @property
-    def model(self) -> LinearModel:
-        return LinearModel(self.planes, self.intercepts)
-
-    def thetas(self, design: Design, count: int) -> Floats | None:
-        """The planes as weights of this design, if they have its shape."""
-        if self.planes.shape != (count, design.width - 1):
-            return None
-        return np.array(list(map(design.weights_for, self.planes, self.intercepts)))
-
-
-def fit_planes(
-    design: Design,
-    losses: Sequence[Loss],
-    settings: Settings,
-    progress: Progress,
-    previous: LinearFit | None = None,
-    *,
-    is_l1: bool = False,
-) -> LinearFit:
-    """A plane for each loss. They are made only as needed, so `losses` may be lazy."""
-
-    def fit(part: Design, rows: Indices | None, settings: Settings) -> LinearFit:
-        own = losses
-        if rows is not None:
-            own = (
-                losses.take(rows) if isinstance(losses, OneAgainstRest) else [losses[0].take(rows)]
-            )
-        return _fit_planes(part, own, settings, progress, previous, is_l1)
-
-    if isinstance(losses, OneAgainstRest):
-        return _in_time(fit, design, losses.labels, losses.costs, settings)
-    return _in_time(fit, design, np.zeros(len(design.rows), np.intp), losses[0].costs, settings)
-
-
-def _in_time(
-    fit: Callable[[Design, Indices | None, Settings], LinearFit],
-    design: Design,
-    strata: Indices,
-    costs: Floats,
-    settings: Settings,
-) -> LinearFit:
-    if not settings.deadline.is_limited:
-        return fit(design, None, settings)
-    kept = costs.nonzero()[0]
-
-    def fit_sample(sample: Indices | None, settings: Settings) -> LinearFit:
-        rows = None if sample is None else kept[sample]
-        return fit(design if rows is None else design.take(rows), rows, settings)
-
-    found, size = fit_in_time(fit_sample, strata[kept], settings)
-    return replace(found, certificate=Certificate.of_sample(size)) if size else found
-
-
-def _fit_planes(
-    design: Design,
-    losses: Sequence[Loss],
-    settings: Settings,
-    progress: Progress,
-    previous: LinearFit | None,
-    is_l1: bool,
-) -> LinearFit:
-    thetas = previous.thetas(design, len(losses)) if previous else None
-
-    def fit(place: int, settings: Settings) -> LinearSolution:
-        loss, start = losses[place], None
-        if previous and thetas is not None:
-            old = previous.multipliers[min(place, len(previous.multipliers) - 1)]
-            start = Start(thetas[place], loss.feasible(old))
-        solution = (solve_l1 if is_l1 else solve_linear)(design, loss, settings, start)
-        return replace(solution, multipliers=solution.multipliers.astype(np.float32))
-
-    at_once = len(losses) if design.rows.n_entries > THREADED_ENTRIES else 1
-    return LinearFit.of(design, solve_each(fit, [1] * len(losses), settings, progress, at_once))
-
-
-@dataclass(frozen=True, eq=False)
-class OneAgainstRest(Sequence[Loss]):
-    """Each class's loss, or just the second's if there are two.
-
-    As in LIBLINEAR, with more than two classes a class's factor applies only to its own plane.
+    As in LIBLINEAR, with more than two classes a class's weight applies only to its own plane.
     """
 
-    labels: Array
-    costs: Floats
-    factors: Floats
-    is_squared: bool
-    classes: Array | None = None  # None if the labels are already places among the classes
+    spec: ModelSpec
+    labels: Array | None  # what the targets hold for each class
+    class_weights: Floats
 
     def __len__(self) -> int:
-        return 1 if len(self.factors) == 2 else len(self.factors)
+        return len(self.class_weights) if len(self.class_weights) > 2 else 1
 
-    def take(self, index: Indices) -> "OneAgainstRest":
-        return replace(self, labels=self.labels[index], costs=self.costs[index])
-
-    def __getitem__(self, place: int) -> Loss:  # type: ignore[override]
-        if place >= len(self):
-            raise IndexError(place)
-        own, rest = (1, self.factors[0]) if len(self) == 1 else (place, 1.0)
-        is_own = self.labels == (own if self.classes is None else self.classes[own])
-        factor = self.factors[own]
-        costs = self.costs * (factor if factor == rest else np.where(is_own, factor, rest))
-        return Loss.of(is_own * 2.0 - 1, costs, is_squared=self.is_squared)
-
-
-@dataclass(frozen=True, eq=False)
-class Objective:
-    """A linear model's loss, in terms that apply to any of the rows."""
-
-    C: float
-    is_squared: bool
-    classes: Array | None = None  # None if the labels are already places among the classes
-    factors: Floats | None = None  # None for regression
-    epsilon: float = 0.0
-
-    def __len__(self) -> int:
-        return len(self.factors) if self.factors is not None and len(self.factors) > 2 else 1
-
-    def losses(self, y: Array, weights: Floats | None) -> Sequence[Loss]:
-        costs = np.full(len(y), self.C) if weights is None else self.C * weights
-        if self.factors is not None:
-            return OneAgainstRest(y, costs, self.factors, self.is_squared, self.classes)
-        values = np.asarray(y, np.float64)
-        return [Loss.of(values, costs, is_squared=self.is_squared, epsilon=self.epsilon)]
+    def of(self, place: int, targets: Array, weights: Floats | None) -> Loss:
+        C, is_squared = self.spec.C, self.spec.is_squared
+        costs = np.full(len(targets), float(C)) if weights is None else C * weights
+        if self.labels is None:
+            values = np.asarray(targets, np.float64)
+            return Loss.of(values, costs, is_squared=is_squared, epsilon=self.spec.epsilon)
+        own, rest = (1, self.class_weights[0]) if len(self) == 1 else (place, 1.0)
+        is_own, factor = targets == self.labels[own], self.class_weights[own]
+        costs *= factor if factor == rest else np.where(is_own, factor, rest)
+        return Loss.of(is_own * 2.0 - 1, costs, is_squared=is_squared)
 
 
-def fit_jointly(
-    design: Design,
-    codes: Indices,
-    costs: Floats,
-    n_classes: int,
-    settings: Settings,
-    previous: LinearFit | None,
-) -> LinearFit:
-    thetas = previous.thetas(design, n_classes) if previous else None
-    start = None if previous is None or thetas is None else Start(thetas, previous.multipliers[0])
+class LinearTrainer:
+    """Fits a data set, or samples of it, with one design matrix."""
 
-    def fit(part: Design, rows: Indices | None, settings: Settings) -> LinearFit:
-        own = slice(None) if rows is None else rows
-        solution = solve_crammer_singer(part, codes[own], costs[own], n_classes, settings, start)
-        return LinearFit.of(part, [solution])
+    def __init__(self, dataset: Dataset, spec: ModelSpec, settings: Settings) -> None:
+        self.dataset, self.spec = dataset, spec
+        self.design = Design.of(dataset.rows, spec.fit_intercept, spec.intercept_scaling)
+        labels = None if dataset.classes is None else np.arange(dataset.n_classes)
+        self.losses = PlaneLosses(spec, labels, dataset.class_weights(spec.class_weight))
 
-    found = _in_time(fit, design, codes, costs, settings)
-    if n_classes > 2:
-        return found
-    return replace(
-        found, planes=np.diff(found.planes, axis=0), intercepts=np.diff(found.intercepts)
-    )
+    def fit(self, sample: Indices | None, settings: Settings, warm_start: Fit | None) -> Fit:
+        found, seed = self._fit_planes(sample, settings, warm_start), self.spec.calibration_seed
+        if seed is None:
+            return found
+        dataset = self.dataset if sample is None else self.dataset.only(sample)
+        pairs = ClassPairs(dataset, dataset.weights > 0)
+        calibrator = Calibrator(pairs, row_groups(dataset.rows), self.losses.class_weights, seed)
+        scores = np.empty((len(dataset), len(pairs)))
+        for kept, held_out in folds_of(calibrator.fold_ids[pairs.used]):
+            part, rows = self._fit_planes(pairs.used[kept], settings, found), pairs.used[held_out]
+            scores[rows] = part.predictor.scores(dataset.rows.take(rows), 1)
+        predictor = replace(found.predictor, calibration=calibrator.add_all(scores))
+        return replace(found, predictor=predictor)
+
+    def certify_sample(self, found: Fit, size: int) -> Certificate:
+        return Certificate.of_sample(size)
+
+    def _fit_planes(self, sample: Indices | None, settings: Settings, previous: Fit | None) -> Fit:
+        design, targets, weights = self.design, self.dataset.targets, self.dataset.weights
+        if sample is not None:
+            design, targets, weights = design.take(sample), targets[sample], weights[sample]
+        method, losses = choose_method(self.dataset, self.spec, settings, len(targets)), self.losses
+        thetas = previous_weights(previous, design, len(losses))
+        duals = previous.duals if previous and previous.duals else [np.empty(0)]
+
+        def solve_jointly(_: int, settings: Settings) -> LinearSolution:
+            costs, start = self.spec.C * weights * losses.class_weights[targets], None
+            if thetas is not None:
+                each = thetas if len(thetas) > 1 else thetas * [[-0.5], [0.5]]
+                start = Start(each, duals[0], may_be_optimal=True)
+            size = len(losses.class_weights)
+            return solve_crammer_singer(design, targets, costs, size, settings, start)
+
+        def solve_plane(place: int, settings: Settings) -> LinearSolution:
+            loss, start = losses.of(place, targets, weights), None
+            if thetas is not None:
+                start = Start(thetas[place], loss.feasible(duals[min(place, len(duals) - 1)]))
+            solve = solve_l1 if method == Method.PROXIMAL_NEWTON else solve_linear
+            solution = solve(design, loss, settings, start)
+            return replace(solution, multipliers=solution.multipliers.astype(np.float32))
+
+        solve, count = (
+            (solve_jointly, 1) if self.spec.is_crammer_singer else (solve_plane, len(losses))
+        )
+        at_once = count if design.rows.n_entries > THREADED_ENTRIES else 1
+        solutions = solve_each(solve, [1] * count, replace(settings, method=method), at_once)
+        return linear_fit(design, solutions, self.dataset.classes, len(self.dataset))
+
+
+def previous_weights(previous: Fit | None, design: Design, n_planes: int) -> Floats | None:
+    """The last fit's planes as weights of this design, if they have its shape."""
+    model = previous.predictor.linear_model if previous else None
+    if model is None or model.planes.shape != (n_planes, design.width - 1):
+        return None
+    return np.array(list(map(design.weights_for, model.planes, model.intercepts)))
+
+
+def linear_fit(
+    design: Design, solutions: Sequence[LinearSolution], classes: Array | None, n_rows: int
+) -> Fit:
+    thetas = np.vstack([solution.theta for solution in solutions])
+    thetas = np.diff(thetas, axis=0) if len(thetas) == 2 else thetas  # two classes need one plane
+    model = LinearModel(*map(np.array, zip(*map(design.plane, thetas), strict=True)))
+    certificate = Certificate.joint([solution.certificate for solution in solutions])
+    predictor = Predictor(design.width - 1, classes, certificate, linear_model=model)
+    iterations = np.array([solution.iterations for solution in solutions])
+    return Fit(predictor, iterations, n_rows, [solution.multipliers for solution in solutions])

@@ -13,7 +13,7 @@ from widemargin.distributed.chunks import is_chunked
 from widemargin.distributed.collections import as_chunks
 from widemargin.distributed.survey import Survey
 from widemargin.geometry.hyperplane import Hyperplane, check_norm
-from widemargin.models.margin_result import MarginResult, Witness
+from widemargin.models.margin import MarginResult, Witness
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.deadline import Deadline
 from widemargin.solvers.hard_margin.out_of_core import solve_in_passes

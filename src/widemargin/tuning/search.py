@@ -15,13 +15,11 @@ import numpy as np
 from widemargin.data.moments import column_moments
 from widemargin.runtime.arrays import Indices
 from widemargin.runtime.deadline import OutOfTime
-from widemargin.runtime.progress import Progress
 from widemargin.solvers.settings import Settings
-from widemargin.training.folds import Fold, sample_turns
-from widemargin.training.time_limit import fit_in_time
+from widemargin.training.scheduling import fit_in_time
+from widemargin.training.validation import Fold, sample_turns
 from widemargin.tuning.result import Search, Tried
-from widemargin.tuning.runners import run_trials
-from widemargin.tuning.trials import Study, Trial
+from widemargin.tuning.trials import Study, Trial, run_trials
 
 RATIO = 4.0  # between neighbours on a ladder
 C_STEPS, LINEAR_C_STEPS, GAMMA_STEPS = range(-1, 4), range(-2, 5), range(-2, 3)
@@ -44,21 +42,20 @@ def search(
     study: Study,
     folds: Sequence[Fold],
     settings: Settings,
-    progress: Progress,
     Cs: Sequence[float] | None = None,
     gammas: Sequence[float] | None = None,
 ) -> Search:
     """It takes a share of the time left. If that is too short, it searches a sample of the rows."""
-    examples, deadline = study.examples, settings.deadline.share(TIME_SHARE)
+    dataset, deadline = study.dataset, settings.deadline.share(TIME_SHARE)
 
     def attempt(sample: Indices | None, settings: Settings) -> Search:
         part, own = (study, folds) if sample is None else _sampled(study, folds, sample)
         limited = replace(settings, deadline=settings.deadline.cutoff())
-        return _search(part, own, limited, progress, _axes(part, Cs, gammas))
+        return _search(part, own, limited, _axes(part, Cs, gammas))
 
     try:
         limited = replace(settings, deadline=deadline)
-        found, size = fit_in_time(attempt, _strata(examples.strata, folds), limited, HURRIED_ROWS)
+        found, size = fit_in_time(attempt, _strata(dataset.codes, folds), limited, HURRIED_ROWS)
     except OutOfTime:
         C, gamma = (axis.values[len(axis.values) // 2] for axis in _axes(study, Cs, gammas))
         return Search([Tried(C, gamma, np.full(len(folds), np.nan), 0, True)], [], 0)
@@ -74,12 +71,12 @@ def _strata(classes: Indices, folds: Sequence[Fold]) -> Indices:
 
 
 def _sampled(study: Study, folds: Sequence[Fold], sample: Indices) -> tuple[Study, Sequence[Fold]]:
-    places = np.full(len(study.examples.targets), -1)
+    places = np.full(len(study.dataset.targets), -1)
     places[sample] = np.arange(len(sample))
     cut = [Fold(*(own[own >= 0] for own in map(places.take, fold))) for fold in folds]
     usable = [fold for fold in cut if len(fold.train) and len(fold.test)]
     return (
-        (replace(study, examples=study.examples.take(sample)), usable) if usable else (study, folds)
+        (replace(study, dataset=study.dataset.take(sample)), usable) if usable else (study, folds)
     )
 
 
@@ -87,13 +84,12 @@ def _search(
     study: Study,
     folds: Sequence[Fold],
     settings: Settings,
-    progress: Progress,
     axes: "Sequence[_Axis]",
 ) -> Search:
-    count = len(study.examples.targets)
-    first_rows = LINEAR_FIRST_ROWS if study.recipe.is_primal else FIRST_ROWS
+    count = len(study.dataset.targets)
+    first_rows = LINEAR_FIRST_ROWS if study.spec.is_primal else FIRST_ROWS
     sizes = _sample_sizes(count, first_rows) if any(axis.unit for axis in axes) else [count]
-    turns, results = sample_turns(study.examples.strata, LEAST_EACH), dict[Setting, Tried]()
+    turns, results = sample_turns(study.dataset.codes, LEAST_EACH), dict[Setting, Tried]()
 
     def attempt(wanted: Iterable[Setting], size: int) -> list[Tried]:
         """Score those settings that are new at this size. Return all of that size, best first."""
@@ -103,8 +99,8 @@ def _search(
                 paths[setting.gamma].append(setting.C)
         thinned = [fold._replace(train=fold.train[turns[fold.train] < size]) for fold in folds]
         trials = [Trial(gamma, np.array(path), thinned) for gamma, path in paths.items()]
-        progress.begin(f"Tuning on {size:,} rows")
-        for trial, marks in zip(trials, run_trials(study, trials, settings, progress), strict=True):
+        settings.progress.begin(f"Tuning on {size:,} rows")
+        for trial, marks in zip(trials, run_trials(study, trials, settings), strict=True):
             for C, scores, is_optimal in zip(trial.Cs.tolist(), *marks, strict=True):
                 results[Setting(C, trial.gamma)] = Tried(
                     C, trial.gamma, scores, size, bool(is_optimal.all())
@@ -152,17 +148,17 @@ class _Axis(NamedTuple):
 def _axes(
     study: Study, Cs: Sequence[float] | None, gammas: Sequence[float] | None
 ) -> tuple[_Axis, _Axis]:
-    examples, kernel = study.examples, study.recipe.kernel.kernel
-    variance = float(np.sum(column_moments(examples.rows, examples.weights)[1] ** 2)) or 1.0
+    dataset, kernel = study.dataset, study.spec.kernel
+    variance = float(np.sum(column_moments(dataset.rows, dataset.weights)[1] ** 2)) or 1.0
     # Coefficients are of the size of the target, over the size of the kernel's values.
-    unit = 1.0 if examples.classes is not None else float(np.std(examples.targets)) or 1.0
+    unit = 1.0 if dataset.classes is not None else float(np.std(dataset.targets)) or 1.0
     if Cs is not None:
         C_axis = _Axis(sorted(set(map(float, Cs))))
     elif kernel == "linear":
         C_axis = _Axis.ladder(unit / variance, LINEAR_C_STEPS)
     else:
         C_axis = _Axis.ladder(unit, C_STEPS)
-    if kernel in ("linear", "precomputed"):
+    if not (study.spec.function and "gamma" in study.spec.function.parameters):
         return C_axis, _Axis([None])
     if gammas is not None:
         return C_axis, _Axis(sorted(set(map(float, gammas))))

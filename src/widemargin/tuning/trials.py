@@ -1,25 +1,33 @@
-"""Cross-validating one gamma at a rising sequence of C."""
+"""Cross-validating gammas at a rising sequence of C, on threads or on an open Dask cluster."""
 
+import math
+import sys
+import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.kernels.gram import Gram
-from widemargin.models.linear_model import highest
-from widemargin.models.pairs import PairwiseSupport, class_pairs, class_scores, combine
+from widemargin.data.dataset import Dataset
+from widemargin.kernels.matrix import choose_precision
+from widemargin.models.one_vs_one import Coefficients, PairwiseSupport, class_scores, decisions_from
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.progress import Progress
-from widemargin.runtime.threads import Workers
-from widemargin.solvers.dual import problem as duals
-from widemargin.solvers.dual.path import Path, path_precision, solve_paths
+from widemargin.runtime.deadline import Cutoff
+from widemargin.runtime.threads import single_threaded_blas
+from widemargin.solvers.dual.problem import coefficients_of
 from widemargin.solvers.result import Status
 from widemargin.solvers.settings import Settings
-from widemargin.training.examples import Examples
-from widemargin.training.folds import Fold
-from widemargin.training.recipe import Recipe, fit_primal
-from widemargin.training.space import Space
+from widemargin.training.family import Family, SolvedBatch
+from widemargin.training.fit import fit
+from widemargin.training.kernel_data import KernelData
+from widemargin.training.method import can_store
+from widemargin.training.one_vs_one import ClassPairs
+from widemargin.training.scheduling import solve_each
+from widemargin.training.spec import ModelSpec
+from widemargin.training.validation import Fold, accuracy, r_squared
 
 SCORES_AT_ONCE = 1 << 21
 
@@ -33,134 +41,191 @@ class Trial(NamedTuple):
 class Outcome(NamedTuple):
     """What one setting makes of one fold's held-out rows."""
 
-    examples: Examples
-    C: float
-    gamma: float | None
+    dataset: Dataset
+    spec: ModelSpec
     fold: Fold
     predictions: Array  # class codes, or values
-    decisions: Floats  # a column for each class, or just one
+    decisions: Floats  # a column for each class, or just one score
 
 
-class Marks(NamedTuple):
+class FoldScores(NamedTuple):
     """Each has a row for each C and a column for each fold."""
 
     scores: Floats
     is_optimal: Array
 
 
+def plain_scorer(outcome: Outcome, *, is_balanced: bool = False) -> float:
+    """R², or accuracy; if `is_balanced`, with every class counting alike."""
+    dataset, test = outcome.dataset, outcome.fold.test
+    weights = dataset.costs("balanced" if is_balanced else None)[test]
+    measure = r_squared if dataset.classes is None else accuracy
+    return measure(dataset.targets[test], outcome.predictions, weights if weights.any() else None)
+
+
 @dataclass(frozen=True, eq=False)
 class Study:
-    examples: Examples
-    recipe: Recipe
+    dataset: Dataset
+    spec: ModelSpec
     scorer: Callable[[Outcome], float]  # higher is better
 
-    def run(self, trial: Trial, settings: Settings) -> Marks:
-        marks = Marks(
-            *(np.empty((len(trial.Cs), len(trial.folds)), kind) for kind in (float, bool))
-        )
-        solve = _primal_folds if self.recipe.is_primal else _dual_folds
-        for place, results in enumerate(solve(self, trial, settings)):
-            for step, (predictions, decisions, is_optimal) in enumerate(results):
-                C, fold = float(trial.Cs[step]), trial.folds[place]
+    def run(self, trial: Trial, settings: Settings) -> FoldScores:
+        shape = len(trial.Cs), len(trial.folds)
+        found = FoldScores(np.empty(shape), np.empty(shape, bool))
+        specs = [self.spec.at(C, trial.gamma) for C in trial.Cs.tolist()]
+        solve = self._primal_folds if self.spec.is_primal else self._dual_folds
+        for place, results in enumerate(solve(trial, settings)):
+            for step, (*answers, found.is_optimal[step, place]) in enumerate(results):
                 settings.deadline.raise_if_abandoned()
-                outcome = Outcome(self.examples, C, trial.gamma, fold, predictions, decisions)
-                score = self.scorer(outcome)
-                marks.scores[step, place], marks.is_optimal[step, place] = score, is_optimal
-        return marks
+                outcome = Outcome(self.dataset, specs[step], trial.folds[place], *answers)
+                found.scores[step, place] = self.scorer(outcome)
+        return found
+
+    def _primal_folds(self, trial: Trial, settings: Settings) -> Iterator["_Results"]:
+        for train, test in trial.folds:
+            dataset, held_out = self.dataset.take(train), self.dataset.rows.take(test)
+            found, results = None, []
+            for C in trial.Cs.tolist():
+                found = fit(
+                    dataset, replace(self.spec, C=C, calibration_seed=None), settings, found
+                )
+                model = found.predictor
+                assert model.certificate is not None
+                is_optimal = model.certificate.status == Status.OPTIMAL
+                results.append((model.predict(held_out), model.decisions(held_out), is_optimal))
+            yield results
+
+    def _dual_folds(self, trial: Trial, settings: Settings) -> Iterator["_Results"]:
+        dataset, spec = self.dataset, self.spec.at(1.0, trial.gamma)
+        costs = np.array(
+            [dataset.only(fold.train).costs(spec.class_weight) for fold in trial.folds]
+        )
+        data, pairs = (
+            KernelData(dataset, spec, replace(settings, warns=False)),
+            ClassPairs(dataset, costs.sum(axis=0) > 0),
+        )
+        family = Family(data, pairs, costs, settings, Cs=trial.Cs)
+        batches = solve_each(partial(family.solve, _paths), *family.schedule(settings))
+        for place, fold in enumerate(trial.folds):
+            yield _held_out(
+                family, len(trial.Cs), [paths[place] for paths in batches], fold.test, settings
+            )
 
 
 _Results = list[tuple[Array, Floats, bool]]  # for each C: predictions, decisions, and if optimal
 
 
-def _primal_folds(study: Study, trial: Trial, settings: Settings) -> Iterator[_Results]:
-    for fold in trial.folds:
-        examples, held_out = study.examples.take(fold.train), study.examples.rows.take(fold.test)
-        fit, results = None, []
-        for C in trial.Cs:
-            fit = fit_primal(examples, study.recipe.at(C, None), settings, Progress(), fit)
-            values = fit.model.values(held_out)
-            predictions = values[:, 0] if examples.classes is None else highest(values)
-            results.append((predictions, values, fit.certificate.status == Status.OPTIMAL))
-        yield results
+class _Path(NamedTuple):
+    """Some pairs' fits to one fold, with a leading axis over the values of C."""
+
+    places: Indices
+    coefficients: Coefficients
+    intercepts: Floats
+    is_optimal: Array
 
 
-def _dual_folds(study: Study, trial: Trial, settings: Settings) -> Iterator[_Results]:
-    examples, choice = study.examples, study.recipe.at(1.0, trial.gamma).kernel
-    gram = Space(examples.rows, choice, examples.weights, settings.cache_bytes, warns=False).gram
-    costs = np.array([examples.costs(examples.weights_in(fold.train)) for fold in trial.folds])
-    used, targets = np.flatnonzero(costs.any(axis=0)), examples.targets
-
-    def solve(pair: tuple[int, int] | None, settings: Settings) -> list[tuple[Indices, Path]]:
-        """Each fold's path, cut down to the rows that support some part of it."""
-        if pair is None:
-            index, epsilon = used, study.recipe.epsilon
-            problems = [
-                duals.epsilon_regression(index, targets[index], cost, epsilon)
-                for cost in costs[:, index]
-            ]
-        else:
-            index = used[(targets[used] == pair[0]) | (targets[used] == pair[1])]
-            index = index if len(index) else used[:1]  # neither class has weight: nothing can move
-            signs = (targets[index] == pair[0]) * 2.0 - 1
-            problems = [duals.c_classification(index, signs, cost) for cost in costs[:, index]]
-        return [_trimmed(index, path) for path in solve_paths(problems, gram, trial.Cs, settings)]
-
-    if examples.classes is None or len(examples.classes) == 2:
-        paths = [solve(None if examples.classes is None else (1, 0), settings)]
-    else:
-        alone = replace(settings, workers=Workers())
-        pairs = class_pairs(len(examples.classes))
-        paths = settings.workers.map(lambda pair: solve(pair, alone), pairs)
-    for fold, pair_paths in zip(trial.folds, zip(*paths, strict=True), strict=True):
-        yield _held_out(examples, gram, pair_paths, fold.test, settings.workers)
-
-
-def _trimmed(index: Indices, path: Path) -> tuple[Indices, Path]:
-    support = np.flatnonzero(path.coefficients.any(axis=0))
-    return index[support], path._replace(coefficients=path.coefficients[:, support])
+def _paths(solved: SolvedBatch) -> list[_Path]:
+    (places, _, n_folds), parts, solutions, _ = solved
+    count, n_rows, paths = len(places), len(parts.rows) // n_folds, []
+    values, owners = (
+        coefficients_of(solutions.beta, len(parts.rows)),
+        parts.spread(np.tile(places, n_folds)),
+    )
+    intercepts = -np.nan_to_num(solutions.rho[..., 0], posinf=0, neginf=0)
+    for fold, start in enumerate(range(0, len(parts.rows), n_rows)):
+        support = start + np.flatnonzero(values[:, start : start + n_rows].any(axis=0))
+        found = Coefficients(owners[support], parts.rows[support], values[:, support])
+        own = slice(fold * count, (fold + 1) * count)
+        paths.append(
+            _Path(places, found, intercepts[:, own], solutions.statuses[:, own].sum(axis=1) == 0)
+        )
+    return paths
 
 
 def _held_out(
-    examples: Examples,
-    gram: Gram,
-    paths: Sequence[tuple[Indices, Path]],
-    test: Indices,
-    workers: Workers,
+    family: Family, n_steps: int, paths: Sequence[_Path], test: Indices, settings: Settings
 ) -> _Results:
-    """Each kernel value between a support row and a held-out row serves every pair and every C."""
-    pairs = [(rows, path.coefficients) for rows, path in paths]
-    n_classes = 0 if examples.classes is None else len(examples.classes)
-    if n_classes > 2:
-        support = PairwiseSupport.gather(examples.targets, n_classes, pairs)
-    else:
-        support = PairwiseSupport.single(*pairs[0])
-    intercepts = np.array([path.intercepts for _, path in paths]).T
-    is_optimal = np.all([path.is_optimal for _, path in paths], axis=0)
-    involved, largest = np.append(support.rows, test), np.abs(support.coefficients).max(initial=0)
-    is_plain = gram.suits_single_precision(involved)
-    tolerance = paths[0][1].tolerance
-    precision = path_precision(gram, involved, largest, tolerance) if is_plain else np.float64
-    sources = [
-        (gram.panel(support.rows[part], precision), support.coefficients[..., part])
-        for part in support.groups
-    ]
-    blocks = []
+    """A kernel value between a support vector and a held-out row serves every pair and C."""
+    matrix, pairs, n_classes = family.data.matrix, family.pairs, family.data.dataset.n_classes
+    intercepts, is_optimal = np.tile(pairs.walkovers, (n_steps, 1)), np.ones(n_steps, bool)
+    for path in paths:
+        intercepts[:, path.places], is_optimal = path.intercepts, is_optimal & path.is_optimal
+    nothing = Coefficients(test[:0], test[:0], np.empty((n_steps, 0)))
+    found = Coefficients.joined([nothing, *(path.coefficients for path in paths)])
+    support = PairwiseSupport.gather(pairs.codes, n_classes, found)
+    allowed = family.allowed_error(settings, np.abs(found.values).max(initial=0))
+    involved, n_values = np.append(support.rows, test), len(support.rows) * len(test)
+    precision = choose_precision(matrix, involved, n_values, allowed)
+    vectors, predictions, decisions = matrix.row_block(support.rows, precision), [], []
     for block in np.array_split(test, 1 + len(test) * intercepts.size // SCORES_AT_ONCE):
-        panel = gram.panel(block, precision)
-        sums = [
-            source.product(np.concatenate(factors), panel, workers).reshape(*factors.shape[:2], -1)
-            for source, factors in sources
-        ]
-        scores = (combine([part[step] for part in sums]) + b for step, b in enumerate(intercepts))
-        blocks.append([_decided(pair_scores, n_classes) for pair_scores in scores])
-    return [
-        (np.concatenate([p for p, _ in parts]), np.concatenate([d for _, d in parts]), bool(done))
-        for parts, done in zip(zip(*blocks, strict=True), is_optimal, strict=True)
-    ]
+        scores = support.scores(vectors, matrix.row_block(block, precision), settings.workers)
+        scores += intercepts[:, None]
+        decisions.append([decisions_from(own, n_classes) for own in scores])
+        votes = (class_scores(own, n_classes, break_ties=False).argmax(axis=1) for own in scores)
+        predictions.append(list(votes) if n_classes > 1 else decisions[-1])
+    tables = (np.concatenate(blocks, axis=1) for blocks in (predictions, decisions))
+    return list(zip(*tables, is_optimal.tolist(), strict=True))
 
 
-def _decided(scores: Floats, n_classes: int) -> tuple[Array, Floats]:
-    if not n_classes:
-        return scores[:, 0], scores
-    winners = class_scores(scores, n_classes, break_ties=False).argmax(axis=1)
-    return winners, scores if n_classes == 2 else class_scores(scores, n_classes, break_ties=True)
+def run_trials(study: Study, trials: Sequence[Trial], settings: Settings) -> list[FoldScores]:
+    """Folds stay together where they can share a kernel matrix, unless a cluster awaits them."""
+    client, count = _open_client(), max(len(fold.train) for t in trials for fold in t.folds)
+    may_share = can_store(study.spec, min(count, 2 * count / study.dataset.n_classes), settings)
+    if client is None and may_share and not study.spec.is_primal:
+        return _on_threads(study, trials, settings)
+    parts = [trial._replace(folds=[fold]) for trial in trials for fold in trial.folds]
+    if client is None:
+        marks = iter(_on_threads(study, parts, settings))
+    else:
+        marks = iter(_on_cluster(client, study, parts, settings))
+    groups = ([next(marks) for _ in trial.folds] for trial in trials)
+    return [FoldScores(*map(np.hstack, zip(*group, strict=True))) for group in groups]
+
+
+def _on_threads(study: Study, trials: Sequence[Trial], settings: Settings) -> list[FoldScores]:
+    def run(place: int, settings: Settings) -> FoldScores:
+        return study.run(trials[place], settings)
+
+    # A larger gamma makes more support rows, and so takes longer.
+    return solve_each(run, [t.gamma or 0.0 for t in trials], settings, len(trials))
+
+
+def _open_client() -> Any:
+    """None inside a worker, where waiting for other tasks could leave no thread to run them."""
+    if (distributed := sys.modules.get("distributed")) is None:
+        return None
+    if getattr(distributed.worker.thread_state, "key", None):
+        return None
+    try:
+        return distributed.default_client()
+    except ValueError:
+        return None
+
+
+def _on_cluster(
+    client: Any, study: Study, trials: Sequence[Trial], settings: Settings
+) -> list[FoldScores]:
+    from dask import delayed
+    from distributed import as_completed
+
+    # As part of the graph, and not scattered, the data outlives any worker.
+    shared, end = delayed(study, traverse=False), time.time() + settings.deadline.seconds_left
+    plain = Settings(settings.tol, settings.max_iter, cache_size=settings.cache_size)
+    jobs = [delayed(_run_by)(shared, delayed(t, traverse=False), plain, end) for t in trials]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        futures = client.compute(jobs)
+    settings.progress.expect(len(futures))
+    try:
+        for done, future in enumerate(as_completed(futures)):
+            future.result()
+            settings.progress.finish(done)
+        return list(client.gather(futures))
+    finally:
+        client.cancel(futures)
+
+
+def _run_by(study: Study, trial: Trial, settings: Settings, end: float) -> FoldScores:
+    deadline = Cutoff(None if math.isinf(end) else max(end - time.time(), 1e-9))
+    with single_threaded_blas():
+        return study.run(trial, replace(settings, deadline=deadline))

@@ -3,6 +3,8 @@
 A class far behind in a row is left out of it, by a margin of -∞, until the rows are woken.
 """
 
+from functools import partial
+
 import numpy as np
 
 from widemargin.data.storage import Storage, add_row, row_dot
@@ -16,21 +18,22 @@ from widemargin.solvers.linear.coordinate_descent import (
     INTERCEPT,
     LINEAR,
     WORST,
-    Iterate,
+    CoordinateState,
     coordinate_descent,
     intercept_lift,
 )
 from widemargin.solvers.linear.design import Design
-from widemargin.solvers.linear.interior_point import (
-    NEWTON_ITERATIONS,
-    Pieces,
-    interior_point,
-    may_help,
-)
+from widemargin.solvers.linear.interior_point import Pieces, interior_point, may_help
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start
-from widemargin.solvers.linear.solve import LEAST_SWEEPS, MOST_SWEEPS, WARM_PULL, newton_cost
+from widemargin.solvers.linear.solve import (
+    LEAST_SWEEPS,
+    MOST_SWEEPS,
+    WARM_PULL,
+    finish,
+    newton_cost,
+)
 from widemargin.solvers.linear.warm_start import from_row_space
-from widemargin.solvers.settings import Settings
+from widemargin.solvers.settings import Method, Settings
 
 LEAST_SHARE = 1e-6
 
@@ -57,19 +60,22 @@ def solve_crammer_singer(
         check(design, rows, monitor, theta)
         if monitor.is_optimal:
             return monitor.solution()
-    entries = design.rows.n_entries
-    allowance = LEAST_SWEEPS * entries + min(n_classes * newton_cost(design), MOST_SWEEPS * entries)
-    theta = coordinate_descent(ShareSweeper(design, rows, theta), design, monitor, allowance)
-    if not monitor.is_optimal:
+    if settings.method == Method.COORDINATE_DESCENT:
+        entries = design.rows.n_entries
+        cost = n_classes * newton_cost(len(codes), entries, design.width)
+        allowance = LEAST_SWEEPS * entries + min(cost, MOST_SWEEPS * entries)
+        theta = coordinate_descent(ShareSweeper(design, rows, theta), design, monitor, allowance)
+
+    def by_newton() -> None:
         # Where C hardly binds, rows give tiny shares away, and smoothing must be as much wider.
         given = 1 - shares[np.arange(len(codes)), codes]
-        typical = max(float(given.sum()) / max(1, int(np.count_nonzero(given))), LEAST_SHARE)
-        if has_resort := may_help(design, costs, n_classes):
-            monitor.hands_over_at = monitor.iterations + NEWTON_ITERATIONS
+        typical = max(float(given[given != 0].mean()), LEAST_SHARE) if given.any() else 1.0
         newton(design, rows._replace(pull=WARM_PULL / typical), monitor, theta)
-        if has_resort and not monitor.is_optimal:
-            _by_interior_point(design, rows, monitor)
-    return monitor.solution()
+
+    by_interior_point = partial(_by_interior_point, design, rows, monitor)
+    return finish(
+        monitor, by_newton, by_interior_point, partial(may_help, design, costs, n_classes)
+    )
 
 
 def _by_interior_point(design: Design, rows: Smoothed, monitor: Monitor) -> None:
@@ -95,7 +101,9 @@ class ShareSweeper:
         )
         scalars[INTERCEPT] = scalars[EXCESS] + theta[:, -1] * design.is_free
         weights = np.ascontiguousarray(design.weighted_sums(pulls))
-        self.iterate = Iterate(weights, rows.anchors, design.squared_norms + lift, lift, scalars)
+        self.iterate = CoordinateState(
+            weights, rows.anchors, design.squared_norms + lift, lift, scalars
+        )
 
     def wake(self) -> Indices:
         self.rows.margins[:] = 0
@@ -110,7 +118,7 @@ class ShareSweeper:
 
 @jit
 def _sweep(
-    X: Storage, rows: Smoothed, iterate: Iterate, chosen: Indices, reach: float, new: Floats
+    X: Storage, rows: Smoothed, iterate: CoordinateState, chosen: Indices, reach: float, new: Floats
 ) -> int:
     theta, shares, curvatures, lift, scalars = iterate
     n_kept = 0

@@ -1,1 +1,1 @@
-"""The dual of every kernel SVM, solved by SMO on blocks with matrix products in between."""
+"""The dual of every kernel SVM, solved by SMO on working sets or on a stored matrix."""

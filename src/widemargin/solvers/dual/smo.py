@@ -1,6 +1,6 @@
 """Sequential minimal optimisation with second-order pair selection (Fan, Chen and Lin 2005).
 
-It runs on one block, whose variables are sorted by group.
+It runs on one working set, whose variables are sorted by group.
 
 A loop that finds the place of a minimum does not vectorise, but an integer minimum does. So each
 value becomes an integer that sorts the same way, with the place written over its lowest bits.
@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.kernels.on_demand import KernelRows, fetch
+from widemargin.kernels.cache import KernelRows, fetch
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_inner
 
-MAX_BLOCK = 2048  # variables, unless their kernel is already at hand
+MAX_WORKING_SET = 2048  # variables, unless their kernel is already at hand
 FLAT = 1e-15  # stands in for a curvature that is not positive, relative to the largest K
 _BARRED = 1e30  # added to the slope of a variable that cannot move that way
 
 
-class Block(NamedTuple):
+class WorkingSet(NamedTuple):
     K: KernelRows
     gradient: Floats
     beta: Floats
@@ -29,14 +29,17 @@ class Block(NamedTuple):
 
 
 @jit
-def smo(block: Block, violation: float, target: float, max_iterations: int) -> int:
+def smo(working_set: WorkingSet, violation: float, target: float, max_iterations: int) -> int:
     """Improve β and the gradient until the violation is within `target`. Return the iterations."""
-    K, gradient, beta, lower, upper, edges = block
+    K, gradient, beta, lower, upper, edges = working_set
     # Slopes are gradients less their group's level, in units of the violation. Then the kernel's
     # precision suffices for them, whatever the scale. Each group has an anchor near its lowest.
     slopes, rise_bar, fall_bar = K.room[0, : len(beta)], K.room[1], K.room[2]
     anchors, diagonal, real = K.room[3, : len(edges) - 1], K.diagonal, K.store.dtype.type
-    levels = _lowest_rising_gradient(block, 0), _lowest_rising_gradient(block, len(anchors) - 1)
+    levels = (
+        _lowest_rising_gradient(working_set, 0),
+        _lowest_rising_gradient(working_set, len(anchors) - 1),
+    )
     flat = 0.0
     for group in range(len(anchors)):
         anchors[group] = 0
@@ -83,17 +86,17 @@ def smo(block: Block, violation: float, target: float, max_iterations: int) -> i
 
 
 @jit_inner
-def _lowest_rising_gradient(block: Block, group: int) -> float:
+def _lowest_rising_gradient(working_set: WorkingSet, group: int) -> float:
     lowest = np.inf
-    for k in range(block.edges[group], block.edges[group + 1]):
-        if block.beta[k] < block.upper[k]:
-            lowest = min(lowest, block.gradient[k])
+    for k in range(working_set.edges[group], working_set.edges[group + 1]):
+        if working_set.beta[k] < working_set.upper[k]:
+            lowest = min(lowest, working_set.gradient[k])
     return lowest if lowest < np.inf else 0.0
 
 
 @jit_inner
 def _place_bits(size: int) -> np.int32:
-    mask = MAX_BLOCK - 1
+    mask = MAX_WORKING_SET - 1
     while mask < size - 1:
         mask = 2 * mask + 1
     return np.int32(mask)

@@ -1,55 +1,133 @@
-"""What a solved dual problem gives: coefficients, levels and a certificate."""
+"""What both solvers share: a feasible start, the tolerance, and what the last iterate says."""
 
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.arrays import Floats
-from widemargin.runtime.jit import jit_allocating
-from widemargin.solvers.dual.problem import Variables
-from widemargin.solvers.dual.selection import Iterate
-from widemargin.solvers.result import Certificate
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.jit import jit, jit_allocating
+from widemargin.solvers.dual.problem import DualProblems, Iterate, Variables
+from widemargin.solvers.result import STATUSES, Certificate
+
+DUST = 1e-14  # what rounding leaves of a sum, which must not pass for a free variable
 
 
 @dataclass(frozen=True, eq=False)
 class DualSolution:
     beta: Floats
     outputs: Floats  # Kc, for each row
-    levels: Floats  # the gradient of each group's free variables: minus an intercept
+    rho: Floats  # the gradient of each group's free variables: minus an intercept
     square: float  # cᵀKc, which is ‖w‖²
-    error: float  # about the most that an output near its level is off by
+    error: float  # about the most that the output of a free variable is off by
     certificate: Certificate
     iterations: int
-    w: Floats | None = None  # from the linear solver, whose levels are in the data's own units
+    w: Floats | None = None  # from the linear solver, whose ρ is in the data's own units
+
+
+class DualSolutions(NamedTuple):
+    """Those of `DualProblems`. Each array but the first has a leading axis over the values of C."""
+
+    n_solved: Indices  # for each problem, at how many values of C
+    beta: Floats
+    outputs: Floats
+    rho: Floats
+    squares: Floats
+    errors: Floats
+    primal_objectives: Floats
+    dual_objectives: Floats
+    violations: Floats
+    iterations: Indices
+    statuses: Indices  # places in `STATUSES`
+
+    @classmethod
+    def blank(cls, problems: DualProblems, n_steps: int) -> "DualSolutions":
+        shape = n_steps, len(problems.sums)
+        sizes = len(problems.variables.linear), len(problems.parts.rows)
+        arrays: list[Any] = [np.zeros((n_steps, size)) for size in sizes]
+        arrays += [np.zeros((n_steps, *problems.sums.shape)), *np.zeros((5, *shape))]
+        return cls._make([np.zeros(shape[1], np.intp), *arrays, *np.zeros((2, *shape), np.intp)])
+
+    def add(self, place: int, variables: Indices, found: DualSolution) -> None:
+        """A problem's solution at its next value of C."""
+        step, certificate = self.n_solved[place], found.certificate
+        at, self.n_solved[place] = (step, place), step + 1
+        self.beta[step, variables] = found.beta
+        self.outputs[step, variables[: len(found.outputs)]] = found.outputs
+        self.rho[at], self.squares[at], self.errors[at] = found.rho, found.square, found.error
+        self.primal_objectives[at] = certificate.primal_objective
+        self.dual_objectives[at] = certificate.dual_objective
+        self.violations[at], self.iterations[at] = certificate.violation, found.iterations
+        self.statuses[at] = STATUSES.index(certificate.status)
+
+
+@jit
+def fill_in_order(variables: Variables, sums: Floats, order: Indices, beta: Floats) -> None:
+    """Give each group's sum to its first variables."""
+    for group in range(len(sums)):
+        left, dust = abs(sums[group]), DUST * abs(sums[group])
+        for k in order:
+            if variables.groups[k] == group:
+                room = variables.upper[k] - variables.lower[k]
+                share = 0.0 if left <= dust else room if left >= room - dust else left
+                beta[k], left = math.copysign(share, sums[group]), left - share
+
+
+@jit
+def raise_cost(variables: Variables, ratio: float, beta: Floats) -> float:
+    """Start from the solution for bounds that were smaller by this ratio. Return β's factor.
+
+    Variables at a bound stay there. If none is at one, C did not bind, and the solution stands.
+    """
+    binds = False
+    for k in range(len(beta)):
+        binds |= 0 < variables.upper[k] - variables.lower[k] <= abs(beta[k]) * ratio * (1 + DUST)
+    for k in range(len(beta) if binds else 0):
+        bound = variables.lower[k] + variables.upper[k]
+        beta[k] = bound if abs(bound) <= abs(beta[k]) * ratio * (1 + DUST) else beta[k] * ratio
+    return ratio if binds else 1.0
+
+
+@jit
+def tolerance_at(tol: float, unit: float, is_rescaled: bool, extremes: Floats) -> float:
+    """On the KKT violation. See `DualProblem`."""
+    if not is_rescaled:
+        return tol * unit
+    gap = 0.0
+    for group in range(2):
+        low, high = extremes[group, 0], extremes[group, 1]
+        middle = low if math.isinf(high) else high if math.isinf(low) else (low + high) / 2
+        gap = middle - gap
+    return tol * min(1.0, max(gap / 2, unit))
 
 
 @jit_allocating
 def summarise(
-    variables: Variables, iterate: Iterate, ends: Floats
+    variables: Variables, iterate: Iterate, extremes: Floats
 ) -> tuple[Floats, float, float, float]:
-    """The groups' levels, cᵀKc, the dual objective and the duality gap."""
+    """The groups' ρ, cᵀKc, the dual objective and the duality gap."""
     linear, lower, upper, groups = variables
     beta, outputs = iterate
-    levels, counts = np.zeros(len(ends)), np.zeros(len(ends))
+    rho, counts = np.zeros(len(extremes)), np.zeros(len(extremes))
     for k in range(len(beta)):
         if min(beta[k] - lower[k], upper[k] - beta[k]) > 0:
-            levels[groups[k]] += outputs[k if k < len(outputs) else k - len(outputs)] + linear[k]
+            rho[groups[k]] += outputs[k if k < len(outputs) else k - len(outputs)] + linear[k]
             counts[groups[k]] += 1
-    for group in range(len(ends)):
-        rising, falling = ends[group, 0], ends[group, 1]
+    for group in range(len(extremes)):
+        rising, falling = extremes[group, 0], extremes[group, 1]
         if counts[group]:
-            levels[group] /= counts[group]
-        elif math.isfinite(rising - falling):  # any level between the two is optimal
-            levels[group] = (rising + falling) / 2
+            rho[group] /= counts[group]
+        elif math.isfinite(rising - falling):  # any ρ between the two is optimal
+            rho[group] = (rising + falling) / 2
         else:
-            levels[group] = rising if math.isfinite(rising) else falling
+            rho[group] = rising if math.isfinite(rising) else falling
     square = objective = gap = 0.0
     for k in range(len(beta)):
         output = outputs[k if k < len(outputs) else k - len(outputs)]
         square += beta[k] * output
         objective -= beta[k] * (output / 2 + linear[k])
-        slope = output + linear[k] - levels[groups[k]]
+        slope = output + linear[k] - rho[groups[k]]
         room = beta[k] - (upper[k], lower[k])[int(slope > 0)]
         gap += slope * room if math.isfinite(room) else abs(slope * beta[k])
-    return levels, square, objective, gap
+    return rho, square, objective, gap

@@ -1,53 +1,140 @@
-"""From a dual problem to its certified solution."""
+"""From a dual problem to its certified solution, with the kernel computed as needed.
+
+Outputs computed in single precision carry an error that grows with the coefficients. Wherever it
+could matter at the tolerance, they are recomputed in double, and the solve goes on from there.
+"""
 
 import numpy as np
 
-from widemargin.kernels.gram import Gram, Precision
-from widemargin.runtime.arrays import Floats
-from widemargin.solvers.dual.merging import Merger
-from widemargin.solvers.dual.precision import TRUSTED, finish_in_double
-from widemargin.solvers.dual.problem import DualProblem
-from widemargin.solvers.dual.rounds import optimise
-from widemargin.solvers.dual.smo import MAX_BLOCK
-from widemargin.solvers.dual.solution import DualSolution, summarise
-from widemargin.solvers.dual.start import cold_start, warm_start
-from widemargin.solvers.dual.state import State
+from widemargin.kernels.matrix import KernelMatrix, Precision, choose_precision
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.solvers.dual.decomposition import Decomposition
+from widemargin.solvers.dual.duplicates import Merger
+from widemargin.solvers.dual.problem import DualProblem, coefficients_of
+from widemargin.solvers.dual.smo import MAX_WORKING_SET
+from widemargin.solvers.dual.solution import DualSolution, fill_in_order, summarise
 from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 
-SINGLE_FROM = 512  # rows; fewer cannot repay the check that single precision needs
+RANKING_SAMPLE = 128  # variables of each group that stand in for all when ranking them
+TRUSTED = 0.24  # of the tolerance: an error this small at both ends leaves a violation under 1.5
+SAMPLE, SAFETY = 32, 2.5  # rows whose error is measured, and the factor on the worst of them
 
 
 def solve_dual(
-    problem: DualProblem, gram: Gram, settings: Settings, guess: Floats | None = None
+    problem: DualProblem, matrix: KernelMatrix, settings: Settings, start: Floats | None = None
 ) -> DualSolution:
-    with np.errstate(over="ignore", invalid="ignore"):  # the survey reports an overflow
-        firsts = gram.first_copies() if len(problem.rows) > MAX_BLOCK else None
-        if firsts is None or not (merger := Merger.of(problem, firsts)):
-            return _solve(problem, gram, settings, guess)
-        guess = None if guess is None else merger.merged(guess)
-        return merger.split(_solve(merger.merged_problem(), gram, settings, guess))
-
-
-def _solve(
-    problem: DualProblem, gram: Gram, settings: Settings, guess: Floats | None
-) -> DualSolution:
-    is_single = len(problem.rows) >= SINGLE_FROM and gram.suits_single_precision(problem.rows)
-    precision: Precision = np.float32 if is_single else np.float64
-    beta = (
-        cold_start(problem, gram, precision, settings)
-        if guess is None
-        else warm_start(problem, guess)
-    )
-    state = State(problem, gram, settings, beta)
-    state.catch_up(state.all_rows, 0.0, precision)
-    status = optimise(state, precision)
-    if is_single and status in (Status.OPTIMAL, Status.STALLED):
-        status = finish_in_double(state, status)
-
-    error = max(16 * state.noise(np.float64), is_single * TRUSTED * state.tolerance)
-    if status == Status.OPTIMAL and state.noise(np.float64) > state.tolerance:
+    """`start` is a β near the solution, which need not be feasible."""
+    firsts = matrix.first_copies if len(problem.rows) > MAX_WORKING_SET else None
+    with np.errstate(
+        over="ignore", invalid="ignore"
+    ):  # measuring the violation reports an overflow
+        if merger := firsts is not None and Merger.of(problem, firsts):
+            problem, start = (
+                merger.merged_problem(),
+                None if start is None else merger.merged(start),
+            )
+        precision = choose_precision(matrix, problem.rows, len(problem.rows) ** 2)
+        if start is None:
+            start = _cold_start(problem, matrix, precision, settings)
+        else:
+            start = _feasible(problem, start)
+        state, is_single = Decomposition(problem, matrix, settings, start), precision is np.float32
+        state.reconstruct(state.all_rows, 0.0, precision)
+        status = state.optimise(precision)
+        if is_single and status in (Status.OPTIMAL, Status.STALLED):
+            status = _finish_in_double(state, status)
+        noise = state.noise(np.float64)
+    if status == Status.OPTIMAL and noise > state.tolerance:
         status = Status.STALLED  # the outputs are too coarse to vouch for the tolerance
-    levels, square, objective, gap = summarise(problem.variables, state.iterate, state.ends)
+    error = max(16 * noise, is_single * TRUSTED * state.tolerance)
+    rho, square, objective, gap = summarise(problem.variables, state.iterate, state.extremes)
     certificate = Certificate(status, objective + gap, objective, state.violation)
-    return DualSolution(*state.iterate, levels, square, error, certificate, state.iterations)
+    solution = DualSolution(*state.iterate, rho, square, error, certificate, state.iterations)
+    return merger.split(solution) if merger else solution
+
+
+def _cold_start(
+    problem: DualProblem, matrix: KernelMatrix, precision: Precision, settings: Settings
+) -> Floats:
+    """Zero if that is feasible. Otherwise each group's sum goes to its likeliest variables.
+
+    Those are the ones with the most favourable gradient when the sums are spread over a sample.
+    """
+    (linear, _, _, groups), rows = problem.variables, problem.rows
+    beta = np.zeros(len(linear))
+    if not problem.sums.any():
+        return beta
+    for group, total in enumerate(problem.sums):
+        members = (groups == group).nonzero()[0]
+        sample = members[:: 1 + len(members) // RANKING_SAMPLE]
+        beta[sample] = total / len(sample)
+    used = (spread := coefficients_of(beta, len(rows))).nonzero()[0]
+    outputs = matrix.product(
+        rows[used], spread[used], rows, precision, settings.workers, settings.deadline
+    )
+    losses = np.sign(problem.sums)[groups] * (np.resize(outputs, len(beta)) + linear)
+    fill_in_order(problem.variables, problem.sums, np.argsort(losses, kind="stable"), beta)
+    return beta
+
+
+def _feasible(problem: DualProblem, guess: Floats) -> Floats:
+    """A feasible point near the guess, which gives few zeros a value."""
+    _, lower, upper, groups = problem.variables
+    beta = np.clip(guess, lower, upper)
+    for group, total in enumerate(problem.sums):
+        is_member = groups == group
+        is_free = (lower < beta) & (beta < upper)
+        for may_move in (is_member & is_free, is_member & (beta != 0), is_member):
+            missing = total - beta[is_member].sum()
+            room = ((upper if missing > 0 else lower) - beta) * may_move
+            if abs(room.sum()) > abs(missing):
+                beta += room * (missing / room.sum())
+                break
+            beta = np.where(may_move, upper if missing > 0 else lower, beta)
+    return np.asarray(np.clip(beta, lower, upper))
+
+
+def _finish_in_double(state: Decomposition, status: Status) -> Status:
+    risks = _risks(state)
+    if status == Status.OPTIMAL and risks.max() <= TRUSTED * state.tolerance:
+        state.measure(state.all_rows)
+        if state.violation <= state.tolerance:
+            return status
+    _recompute_doubtful(state, risks)
+    while True:
+        status = state.optimise(np.float64)
+        if not _recompute_doubtful(state, risks):
+            return status
+
+
+def _risks(state: Decomposition) -> Floats:
+    """A generous estimate of each output's error."""
+    sizes = np.abs(state.coefficients)
+    at_worst = state.error_bounds * (2.0**-23 * sizes.sum())
+    if at_worst.max() <= TRUSTED * state.tolerance:
+        return np.asarray(at_worst)
+    support = sizes.nonzero()[0]
+    ranked = support[np.argsort(state.error_bounds[support], kind="stable")]
+    sample = ranked[:: -1 - len(ranked) // SAMPLE]
+    errors = np.abs(_recompute(state, sample)) / np.maximum(state.error_bounds[sample], 1e-300)
+    return np.asarray(state.error_bounds * max(SAFETY * errors.max(), 2.0**-22 * sizes.max()))
+
+
+def _recompute_doubtful(state: Decomposition, risks: Floats) -> bool:
+    """Those that could hide a violation or skew the objective. Return whether there were any."""
+    state.measure(state.all_rows)
+    leeway = state.slacks(state.all_rows) / 2
+    leeway[state.coefficients != 0] = 0
+    doubtful = (risks > np.maximum(leeway, TRUSTED * state.tolerance)).nonzero()[0]
+    _recompute(state, doubtful)
+    risks[doubtful] = 0
+    return len(doubtful) > 0
+
+
+def _recompute(state: Decomposition, rows: Indices) -> Floats:
+    """Return the corrections."""
+    outputs = state.iterate.outputs
+    old, outputs[rows] = outputs[rows], 0
+    state.reconstruct(rows, 0.0, np.float64)
+    return outputs[rows] - old

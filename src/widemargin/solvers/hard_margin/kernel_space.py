@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin.data.rows import Rows
-from widemargin.kernels.gram import Gram
+from widemargin.kernels.matrix import KernelMatrix
 from widemargin.runtime.arrays import EPSILON, Floats, Indices, Signs
 from widemargin.solvers.active_set import in_own_span
 from widemargin.solvers.dual.problem import nearest_points
@@ -41,7 +41,7 @@ class KernelMargin:
 
 @dataclass(frozen=True)
 class KernelProblem:
-    gram: Gram
+    matrix: KernelMatrix
     index: Indices
     signs: Signs
     fit_intercept: bool
@@ -80,15 +80,13 @@ def solve_in_kernel_space(problem: KernelProblem, settings: Settings) -> KernelM
 def _by_smo(problem: KernelProblem, settings: Settings) -> KernelMargin:
     limit = SMO_ITERATIONS_EACH * len(problem.index)
     dual = nearest_points(problem.index, problem.signs.astype(np.float64))
-    beta = solve_dual(
-        dual, problem.gram, replace(settings, tol=TIGHT / 4, max_iterations=limit)
-    ).beta
+    beta = solve_dual(dual, problem.matrix, replace(settings, tol=TIGHT / 4, max_iter=limit)).beta
     return _measure(problem, beta.nonzero()[0], np.abs(beta[beta != 0]), settings)
 
 
 def _by_factoring(problem: KernelProblem, pool: Indices, settings: Settings) -> KernelMargin:
-    panel = problem.gram.panel(problem.index[pool], np.float64)
-    K = panel.matrix(panel, settings.workers)
+    rows = problem.matrix.row_block(problem.index[pool], np.float64)
+    K = rows.block(rows, settings.workers)
     if not np.isfinite(K).all():
         raise ValueError("Kernel values overflow. Standardise X, or lower gamma or the degree.")
     floor = 4 * EPSILON * math.sqrt(len(pool)) * K.diagonal().max()
@@ -101,11 +99,13 @@ def _by_factoring(problem: KernelProblem, pool: Indices, settings: Settings) -> 
 def _measure(
     problem: KernelProblem, support: Indices, weights: Floats, settings: Settings
 ) -> KernelMargin:
-    gram, index, signs = problem.gram, problem.index, problem.signs
+    matrix, index, signs = problem.matrix, problem.index, problem.signs
     weights, n_groups = normalised(weights, problem.groups(support)), 1 + problem.fit_intercept
     signed = weights * signs[support]
-    outputs = gram.product(index[support], signed, index, np.float64, settings)
-    error = 4 * EPSILON * float(gram.sensitivities(index[support]).max())
+    outputs = matrix.product(
+        index[support], signed, index, np.float64, settings.workers, settings.deadline
+    )
+    error = 4 * EPSILON * float(matrix.error_bounds(index[support]).max())
     square = float(signed @ outputs[support])  # ‖v‖²
     upper = math.sqrt(max(square, 0) + error) / n_groups
     if square <= error:

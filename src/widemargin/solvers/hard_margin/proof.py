@@ -12,17 +12,21 @@ from widemargin.data.labels import require_two
 from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import Chunk
 from widemargin.distributed.survey import Sample, Survey
-from widemargin.kernels.computed import ComputedGram
-from widemargin.kernels.formulas import POLY
+from widemargin.kernels.cpu import CpuMatrix
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.deadline import Deadline
-from widemargin.solvers.hard_margin import exact
 from widemargin.solvers.hard_margin.exact import (
     Allowance,
+    ExactFace,
     ExactMatrix,
     ExactPlane,
+    OutOfReach,
+    Solver,
+    descend,
     nearest_among,
     rational,
+    solve_span,
+    summing_to_one,
     to_float,
 )
 from widemargin.solvers.hard_margin.kernel_space import KernelMargin, KernelProblem
@@ -99,31 +103,31 @@ def exact_witness(
     problem: KernelProblem, guess: KernelMargin, deadline: Deadline
 ) -> tuple[Indices, Floats] | None:
     """Rows and weights whose class averages coincide exactly, if the guess's rows have them."""
-    gram, allowance = problem.gram, exact.Allowance(VERDICT_ALLOWANCE, deadline)
-    if isinstance(gram, ComputedGram) and gram.embedding.kernel.kind != POLY:
-        return None  # the RBF kernel separates any distinct rows
+    matrix, allowance = problem.matrix, Allowance(VERDICT_ALLOWANCE, deadline)
+    if isinstance(matrix, CpuMatrix) and not matrix.embedding.kernel.function.is_polynomial:
+        return None  # its values are not rational, or it separates any distinct rows
 
-    def shortest(support: Indices) -> exact.ExactFace:
+    def shortest(support: Indices) -> ExactFace:
         products, solve = _exact_gram(problem, support, allowance)
-        weights, levels = exact.solve_span(products, problem.groups(support), solve)
-        return exact.ExactFace(support, weights, None, is_touching=not any(levels))
+        weights, levels = solve_span(products, problem.groups(support), solve)
+        return ExactFace(support, weights, None, is_touching=not any(levels))
 
     try:
-        weights = exact.summing_to_one(guess.weights, problem.groups(guess.support))
-        face = exact.descend(shortest, guess.support, weights)
-    except (exact.OutOfReach, ZeroDivisionError):
+        weights = summing_to_one(guess.weights, problem.groups(guess.support))
+        face = descend(shortest, guess.support, weights)
+    except (OutOfReach, ZeroDivisionError):
         return None
     return (face.support, np.array(list(map(to_float, face.weights)))) if face.is_touching else None
 
 
 def _exact_gram(
-    problem: KernelProblem, support: Indices, allowance: exact.Allowance
-) -> tuple[list[list[Any]], exact.Solver]:
+    problem: KernelProblem, support: Indices, allowance: Allowance
+) -> tuple[list[list[Any]], Solver]:
     """A positive multiple of yᵢyⱼK(xᵢ, xⱼ), and its solver. A user's kernel is taken as exact."""
-    gram, index, signs = problem.gram, problem.index[support], problem.signs[support].tolist()
-    if isinstance(gram, ComputedGram):
-        X = ExactMatrix.of(gram.rows.take(index).compact()[0].dense())
-        _, gamma, degree, coef0 = gram.embedding.kernel
+    matrix, index, signs = problem.matrix, problem.index[support], problem.signs[support].tolist()
+    if isinstance(matrix, CpuMatrix):
+        X = ExactMatrix.of(matrix.rows.take(index).compact()[0].dense())
+        _, gamma, degree, coef0 = matrix.embedding.kernel
         tops, _ = flint.fmpq_mat([[rational(gamma) * X.unit**2, rational(coef0)]]).numer_denom()
         slope, shift = tops.entries()
         solve = allowance.solver(len(support), degree * (2 * X.bits + int(slope).bit_length()))
@@ -132,8 +136,8 @@ def _exact_gram(
             for row in (X.integers * X.integers.transpose()).tolist()
         ]
     else:
-        panel = gram.panel(index, np.float64)
-        K = ExactMatrix.of(panel.matrix(panel))
+        rows = matrix.row_block(index, np.float64)
+        K = ExactMatrix.of(rows.block(rows))
         solve = allowance.solver(len(support), K.bits)
         values = K.integers.tolist()
     signed = [

@@ -25,7 +25,7 @@ from widemargin.solvers.linear.coordinate_descent import (
     EXCESS,
     INTERCEPT,
     WORST,
-    Iterate,
+    CoordinateState,
     shuffle,
     sweep,
 )
@@ -191,7 +191,7 @@ def sweep_pool(
     return pool.candidate(weights, pool.rows.weighted_sum(weights), is_rough=violation >= SETTLED)
 
 
-def _scaled_start(pool: Pool, signs: Floats, lift: float) -> Iterate:
+def _scaled_start(pool: Pool, signs: Floats, lift: float) -> CoordinateState:
     """At the best multiple of the pool's starting weights."""
     v, scalars = pool.rows.weighted_sum(pool.start), np.zeros(WORST + 1)
     levels, factor = pool.levels(pool.start, v), 0.0
@@ -199,11 +199,11 @@ def _scaled_start(pool: Pool, signs: Floats, lift: float) -> Iterate:
         factor = 1 / levels.mean()
         scalars[INTERCEPT] = levels[0] * factor - 1
     curvatures = np.maximum(pool.points.lifted_norms - 1 + lift, SETTLED) / OVERSHOOT
-    return Iterate(v * factor, signs * pool.start * factor, curvatures, lift, scalars)
+    return CoordinateState(v * factor, signs * pool.start * factor, curvatures, lift, scalars)
 
 
 @jit
-def _burst(X: Storage, loss: Loss, iterate: Iterate, order: Indices) -> float:
+def _burst(X: Storage, loss: Loss, iterate: CoordinateState, order: Indices) -> float:
     """Return the worst violation of the first, full sweep."""
     scalars, count, worst = iterate.scalars, len(order), 0.0
     scalars[WORST] = abs(scalars[EXCESS])

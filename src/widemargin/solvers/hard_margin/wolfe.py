@@ -22,7 +22,7 @@ from widemargin.data.storage import add_row, entry, row_dot, row_length
 from widemargin.runtime.arrays import EPSILON, Floats, Indices, add_multiple, copy, dot
 from widemargin.runtime.deadline import Deadline
 from widemargin.runtime.jit import jit, jit_part
-from widemargin.solvers.active_set import Face, descend, solve, solve_transposed
+from widemargin.solvers.active_set import Face, minimise_on_face, solve, solve_transposed
 from widemargin.solvers.hard_margin.pool import Points, Pool
 from widemargin.solvers.hard_margin.problem import Candidate, Problem, normalised
 
@@ -127,7 +127,7 @@ def pivot(face: Face, points: Points, v: Floats, max_rounds: int, room: Floats) 
         else:
             return OPTIMAL
         moves[:] = 0
-        has_arrived = descend(face, slopes, no_caps, moves)
+        has_arrived = minimise_on_face(face, slopes, no_caps, moves)
         for point in range(len(moves)):
             if moves[point] != 0:
                 add_row(v, moves[point], points.Z, point)

@@ -17,7 +17,7 @@ from widemargin.solvers.linear.loss import Loss, best_multiplier, row_dual, row_
 from widemargin.solvers.linear.monitor import Monitor, check
 
 AHEAD = 6  # rows between asking for one's entries and using them
-# The places in `Iterate.scalars` of the intercept; the part of it that is the penalty on Σβ; the
+# The places in `scalars` of the intercept; the part of it that is the penalty on Σβ; the
 # dual's sum over the rows; and the gap and the worst violation that the sweep has met.
 INTERCEPT, EXCESS, LINEAR, GAP, WORST = range(5)
 
@@ -27,7 +27,7 @@ BURST_SWEEPS = 10  # count as one iteration
 WAKE_AFTER = 30  # a fall of the gap by this factor brings the shrunken rows back
 
 
-class Iterate(NamedTuple):
+class CoordinateState(NamedTuple):
     theta: Floats
     multipliers: Floats
     curvatures: Floats  # each row's squared norm plus `lift`, or less than that to overshoot
@@ -46,7 +46,7 @@ def shuffle(rows: Indices, seed: int) -> None:
 
 
 @jit_vectorised
-def sweep(X: Storage, loss: Loss, iterate: Iterate, rows: Indices, reach: float) -> int:
+def sweep(X: Storage, loss: Loss, iterate: CoordinateState, rows: Indices, reach: float) -> int:
     """Optimise each row's multiplier in turn.
 
     Those that a change of score within `reach` would move go to the front. Return their number.
@@ -85,7 +85,7 @@ def sweep(X: Storage, loss: Loss, iterate: Iterate, rows: Indices, reach: float)
 
 
 class Sweeper(Protocol):
-    iterate: Iterate
+    iterate: CoordinateState
 
     def wake(self) -> Indices:
         """Undo all shrinking, and return the rows to visit."""
@@ -151,7 +151,9 @@ class RowSweeper:
         duals = multipliers * (loss.targets - loss.ridge / 2 * multipliers)
         linear = float(loss.costs @ (duals - loss.epsilon * np.abs(multipliers)))
         scalars = np.array([excess + b * design.is_free, excess, linear, 0, 0])
-        self.iterate = Iterate(theta, multipliers, design.squared_norms + lift, lift, scalars)
+        self.iterate = CoordinateState(
+            theta, multipliers, design.squared_norms + lift, lift, scalars
+        )
 
     def wake(self) -> Indices:
         return np.flatnonzero(self.loss.costs != 0)

@@ -20,7 +20,6 @@ from widemargin.solvers.linear.monitor import Monitor
 
 STIFF = 1e5  # the largest cost times a row's squared norm; below it Newton's method has no trouble
 MAX_WORK, MAX_VALUES = 2e10, 1 << 24  # multiplications in a step; numbers in one of its arrays
-NEWTON_ITERATIONS = 250  # that are tried first
 MAX_STEPS, TO_BOUNDARY = 150, 0.99
 
 

@@ -13,7 +13,7 @@ from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, add_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit_vectorised
-from widemargin.solvers.active_set import Face, descend
+from widemargin.solvers.active_set import Face, minimise_on_face
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.hessian import Curvature
 from widemargin.solvers.linear.loss import Loss, respond, totals
@@ -114,7 +114,7 @@ def _minimise_model(
         if face := Face.factored(block, used, np.abs(weights[used]), np.full(len(used), -1), 1):
             now = slopes + (matrix.times(model.moved) if is_root else model.moved)
             moves = np.zeros(len(weights))
-            descend(face, signs * now + penalties, np.full(len(weights), np.inf), moves)
+            minimise_on_face(face, signs * now + penalties, np.full(len(weights), np.inf), moves)
             moves *= signs
             dropped = face.dropped(used)
             moves[dropped] = -weights[dropped]

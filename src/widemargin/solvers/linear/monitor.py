@@ -54,7 +54,7 @@ class Monitor:
 
     @property
     def is_spent(self) -> bool:
-        limit = self.settings.max_iterations
+        limit = self.settings.max_iter
         return 0 <= limit <= self.iterations or self.settings.deadline.passed
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 
 from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import Chunk, Chunks
-from widemargin.runtime.arrays import Floats
+from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.threads import Workers
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.hessian import Curvature
@@ -26,13 +26,15 @@ LADDER = np.array([1 / 16, 1 / 8, 1 / 4, 1 / 2, 0.75, 1, 1.35, 2, 4])
 STRAIGHT = 0.5  # the share by which the bend may vary over an interval that is interpolated
 MAX_REFINEMENTS = 2
 
+LossOf = Callable[[Array, Floats | None], Loss]  # from a chunk's targets and weights
+
 
 @dataclass(frozen=True, eq=False)
 class _Question:
     """All that a chunk needs to find its multipliers."""
 
     frame: Design  # with no rows
-    loss_of: Callable[[Chunk], Loss]
+    loss_of: LossOf
     points: tuple[tuple[Floats, float], ...] = ()  # θ and pull: at each anchoring, and last now
 
     def at(self, theta: Floats, pull: float) -> "_Question":
@@ -41,7 +43,7 @@ class _Question:
 
 class _Answer:
     def __init__(self, question: _Question, chunk: Chunk) -> None:
-        self.design, self.loss = question.frame.of_other(chunk.rows), question.loss_of(chunk)
+        self.design, self.loss = question.frame.of_other(chunk.rows), question.loss_of(*chunk[1:])
         self.anchors, self.multipliers, self.curvatures = np.zeros((3, len(chunk.rows)))
         for theta, pull in question.points:
             self.scores = self.design.times(theta, Workers())
@@ -72,7 +74,7 @@ def _try(question: _Question, step: Floats, lengths: Floats, chunk: Chunk) -> tu
 
 class ChunkTerms:
     def __init__(
-        self, chunks: Chunks[Chunk], design: Design, loss_of: Callable[[Chunk], Loss], ridge: float
+        self, chunks: Chunks[Chunk], design: Design, loss_of: LossOf, ridge: float
     ) -> None:
         """`design` is that of a sample, and lends the chunks its centre and intercept."""
         self._chunks, self._design, self._ridge = chunks, design, ridge

@@ -1,4 +1,4 @@
-"""Choosing the method from the data's shape."""
+"""One plane, by the chosen method and then by those that finish for it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,20 +13,16 @@ from widemargin.solvers.linear.coordinate_descent import (
 )
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.hessian import BLAS_ADVANTAGE, MAX_DIRECT
-from widemargin.solvers.linear.interior_point import (
-    NEWTON_ITERATIONS,
-    Pieces,
-    interior_point,
-    may_help,
-)
+from widemargin.solvers.linear.interior_point import Pieces, interior_point, may_help
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, check
 from widemargin.solvers.linear.newton import RowTerms, newton
 from widemargin.solvers.linear.warm_start import for_one_class, from_fewer_rows, from_row_space
-from widemargin.solvers.settings import Settings
+from widemargin.solvers.settings import Method, Settings
 
 SWEEPS_SHARE = 0.35  # coordinate descent may spend this share of what Newton's matrices would cost
 LEAST_SWEEPS, MOST_SWEEPS = 4, 300  # its allowance, in passes over all the data
+NEWTON_ITERATIONS = 250  # that are tried before the interior-point method
 WARM_PULL = 0.1  # a start near the optimum needs this much less smoothing
 
 
@@ -39,10 +35,7 @@ def solve_linear(
     *,
     is_wide: bool = False,
 ) -> LinearSolution:
-    """Coordinate descent goes first where Newton's matrices are dear, and Newton finishes.
-
-    It also does if these rows stand for wide ones, which are nearly orthogonal.
-    """
+    """With `is_wide`, the rows stand for wide ones, on which coordinate descent converges fast."""
     monitor, entries = Monitor(settings, accept), max(design.rows.n_entries, LEAST_ENTRIES)
     theta, multipliers = np.zeros(design.width), np.zeros(len(design.rows))
     pull, solve_wide = first_pull(loss), partial(solve_linear, accept=accept, is_wide=True)
@@ -62,21 +55,43 @@ def solve_linear(
     elif design.is_free and not loss.is_one_sided:
         theta[-1] = np.average(loss.targets, weights=loss.costs)
 
-    cost = np.inf if is_wide else newton_cost(design)
-    allowance = min(SWEEPS_SHARE * cost, MOST_SWEEPS * entries)
-    if allowance >= LEAST_SWEEPS * entries:
+    if settings.method == Method.COORDINATE_DESCENT:
+        cost = (
+            np.inf
+            if is_wide
+            else newton_cost(len(design.rows), design.rows.n_entries, design.width)
+        )
+        allowance = min(max(SWEEPS_SHARE * cost, LEAST_SWEEPS * entries), MOST_SWEEPS * entries)
         sweeper = RowSweeper(design, loss, multipliers, theta[-1], settings.workers)
         theta = coordinate_descent(sweeper, design, monitor, allowance)
         pull *= WARM_PULL if start is None else 1
         if monitor.is_spent:
             sweeper.check(monitor)
-    if monitor.is_optimal:
-        return monitor.solution()
-    if has_resort := not (loss.ridge or accept) and may_help(design, loss.costs, 1):
-        monitor.hands_over_at = monitor.iterations + NEWTON_ITERATIONS
-    newton(RowTerms(design, loss, settings, multipliers), design.penalties, monitor, theta, pull)
-    if has_resort and not monitor.is_optimal:
-        _by_interior_point(design, loss, monitor)
+    return finish(
+        monitor,
+        lambda: newton(
+            RowTerms(design, loss, settings, multipliers), design.penalties, monitor, theta, pull
+        ),
+        partial(_by_interior_point, design, loss, monitor),
+        lambda: not (loss.ridge or accept) and may_help(design, loss.costs, 1),
+    )
+
+
+def finish(
+    monitor: Monitor,
+    by_newton: Callable[[], None],
+    by_interior_point: Callable[[], None],
+    is_stiff: Callable[[], bool],
+) -> LinearSolution:
+    """By Newton's method, unless that is needless. On a stiff problem it may have to hand over."""
+    if monitor.settings.method == Method.INTERIOR_POINT:
+        by_interior_point()
+    elif not monitor.is_optimal:
+        if may_hand_over := is_stiff():
+            monitor.hands_over_at = monitor.iterations + NEWTON_ITERATIONS
+        by_newton()
+        if may_hand_over and not monitor.is_optimal:
+            by_interior_point()
     return monitor.solution()
 
 
@@ -102,10 +117,9 @@ def first_pull(loss: Loss) -> float:
     return float(np.average(np.abs(loss.targets - mean), weights=loss.costs) or abs(mean) or 1.0)
 
 
-def newton_cost(design: Design) -> float:
+def newton_cost(n_rows: int, n_entries: float, width: int) -> float:
     """Of its matrices and their factors, in visits to an entry."""
-    if design.width > MAX_DIRECT:
+    if width > MAX_DIRECT:
         return np.inf
-    count, width = len(design.rows), design.width
-    outer_product = min((design.rows.n_entries / count) ** 2, width**2 / BLAS_ADVANTAGE)
-    return float(count * outer_product / 2 + 10 * width**3 / BLAS_ADVANTAGE)
+    outer_product = min((n_entries / n_rows) ** 2, width**2 / BLAS_ADVANTAGE)
+    return n_rows * outer_product / 2 + 10 * width**3 / BLAS_ADVANTAGE

@@ -82,8 +82,8 @@ def from_lower_costs(solve: Solver, design: Design, loss: Loss, settings: Settin
 
 def _limits(settings: Settings) -> Settings | None:
     """A head start may spend half of the iterations."""
-    limit = settings.max_iterations
-    return None if 0 <= limit < LEAST_ITERATIONS else replace(settings, max_iterations=limit // 2)
+    limit = settings.max_iter
+    return None if 0 <= limit < LEAST_ITERATIONS else replace(settings, max_iter=limit // 2)
 
 
 def _sample(loss: Loss, size: int) -> tuple[Indices, Loss]:

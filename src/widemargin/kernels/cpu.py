@@ -1,0 +1,225 @@
+"""The built-in kernels' matrix on the CPU: how its products are cut up and shared among threads."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from widemargin.data.duplicates import first_copies
+from widemargin.data.rows import Rows
+from widemargin.kernels.embedding import Embedding
+from widemargin.kernels.functions import FAR, Kernel
+from widemargin.kernels.matrix import APPLY_COST, SERIAL, Cache, KernelMatrix, Precision, RowBlock
+from widemargin.kernels.tiles import Output, Scratch, Side, sweep_tiles
+from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.forks import cached_property
+from widemargin.runtime.simd import MOST_LANES
+from widemargin.runtime.threads import Workers
+
+MAX_FAR_SHARE = 0.03  # for single precision; differences are far slower than products
+FLAT = 1e-3  # the kernel's variation over its level; float32 keeps four digits of that
+CACHE_FROM = 180  # entries in a row
+
+REMOTE = 1e6  # rows beyond this half squared norm are blanked, lest their products overflow
+
+# Dense rows wider than this overflow the first cache in lanes, so BLAS multiplies them. It repacks
+# its arguments, which only a large tile of sources × targets repays.
+NARROW, WIDE_TILE = 80, (512, 1024)
+FEW_TARGETS = 8  # would leave most lanes idle, so they too go to BLAS
+THREAD_WORK, TASK_WORK = 5e6, 2e9  # multiplications that repay a thread, and that delay Ctrl-C
+
+
+class CpuMatrix(KernelMatrix):
+    def __init__(self, embedding: Embedding, rows: Rows) -> None:
+        self.embedding, self.rows = embedding, rows
+        self.row_entries = embedding.row_entries(rows)
+        self.is_cheap = self.row_entries < CACHE_FROM
+
+    @cached_property
+    def _halves(self) -> Floats:
+        return self.embedding.half_norms(self.rows)
+
+    def row_block(self, index: Indices, precision: Precision) -> RowBlock:
+        if precision is np.float32 and (self.embedding.is_sparse or self.row_entries <= NARROW):
+            return self._shared.restrict(index)
+        return CpuBlock.of(self.embedding, self.rows, index, precision)
+
+    @cached_property
+    def _shared(self) -> CpuBlock:
+        return CpuBlock.of(self.embedding, self.rows, np.arange(len(self.rows)), np.float32)
+
+    @cached_property
+    def first_copies(self) -> Indices:
+        return first_copies(self.rows)
+
+    def error_bounds(self, index: Indices) -> Floats:
+        kernel = self.embedding.kernel
+        return kernel.function.error_bounds(kernel, self._halves[index])
+
+    def single_precision_error(self, index: Indices, *, is_only_stored: bool) -> float:
+        kernel, halves = self.embedding.kernel, self._halves[index]
+        function, bound = kernel.function, float(self.error_bounds(index).max())
+        is_flat = np.median(halves[:: 1 + len(index) // 32]) < FLAT * function.offset(kernel)
+        if function.decays:
+            n_far = int(np.count_nonzero(halves > FAR[np.float32]))
+            is_in_range = is_only_stored or n_far <= MAX_FAR_SHARE * len(index)
+        else:
+            are_extreme = (halves > 0) & ((halves < 1e-24) | (halves > 1e24))
+            is_in_range = 1e-12 < bound < 1e12 and not are_extreme.any()
+        if is_flat or not is_in_range:
+            return math.inf
+        return 2.0**-24 * (1.0 if function.is_bounded else bound)
+
+
+@dataclass(frozen=True, eq=False)
+class CpuBlock(RowBlock):
+    kernel: Kernel
+    precision: Precision
+    embedded: Rows
+    side: Side
+    is_whole: bool  # whether the side is all of `embedded`, in order
+    origin: Rows  # the data itself, for rows far out
+    index: Indices
+    far: Indices
+
+    @classmethod
+    def of(cls, embedding: Embedding, rows: Rows, index: Indices, precision: Precision) -> CpuBlock:
+        embedded, halves = embedding.embed(rows, index, precision)
+        far = index[:0]
+        if embedding.kernel.function.decays and (halves > FAR[precision]).any():
+            embedded.blank(halves > REMOTE)
+            halves = np.minimum(halves, REMOTE)
+            rounded: Array = halves.astype(precision)  # as the tiles will compare them
+            far = np.flatnonzero(rounded > FAR[precision])
+        side = Side(embedded.storage, halves.astype(precision), np.arange(len(index)))
+        return cls(embedding.kernel, precision, embedded, side, True, rows, index, far)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def is_wide(self) -> bool:
+        return not self.embedded.is_sparse and self.embedded.n_columns > NARROW
+
+    def error_bounds(self) -> Floats:
+        return self.kernel.function.error_bounds(self.kernel, self.side.halves[self.side.places])
+
+    def restrict(self, places: Indices | slice) -> CpuBlock:
+        """Rows are shared, unless BLAS needs them side by side."""
+        embedded, (storage, halves, chosen) = self.embedded, self.side
+        side = Side(storage, halves, np.ascontiguousarray(chosen[places]))
+        far = self.far
+        if len(far):
+            far = (halves[side.places] > FAR[self.precision]).nonzero()[0]
+        if is_whole := self.is_wide:
+            embedded = Rows(embedded.matrix[side.places])
+            side = Side(embedded.storage, halves[side.places], np.arange(len(embedded)))
+        index = self.index[places]
+        return CpuBlock(
+            self.kernel, self.precision, embedded, side, is_whole, self.origin, index, far
+        )
+
+    def block(self, targets: Any, workers: Workers = SERIAL) -> Array:
+        store, edges = np.empty((len(self), len(targets)), self.precision), np.array([0, len(self)])
+        output = Output(edges, store[:0], np.empty((1, 0, 0)), store, np.arange(len(self)))
+        self._evaluate(targets, output, workers)
+        return store
+
+    def product(
+        self,
+        coefficients: Floats,
+        targets: Any,
+        workers: Workers = SERIAL,
+        edges: Indices | None = None,
+        cache: Cache | None = None,
+    ) -> Floats:
+        table = np.array(coefficients, self.precision, copy=None, order="C", ndmin=2)
+        ends = np.array([0, len(self)]) if edges is None else edges
+        sums = np.zeros((len(ends) - 1, len(table), len(targets)))
+        output = Output(ends, table, sums, *(cache or (np.empty((0, 0), self.precision), ends[:0])))
+        self._evaluate(targets, output, workers)
+        return sums.reshape(*[len(sums)] * (edges is not None), *coefficients.shape[:-1], -1)
+
+    def _evaluate(self, targets: CpuBlock, output: Output, workers: Workers) -> None:
+        is_dense = self.is_whole and targets.is_whole and not self.embedded.is_sparse
+        sweep, width = self._sweep, MOST_LANES
+        if is_dense and (self.is_wide or len(targets) < FEW_TARGETS):
+            sweep, width = self._sweep_by_blas, targets._tile_width
+        parts = spans(len(targets), width, self._work, workers)
+        workers.map(partial(sweep, targets, output), parts)
+        if len(self.far) and len(targets.far):
+            self._add_far_pairs(targets, output)
+
+    def _scratch(self) -> Scratch:
+        """Room to lay out any of these rows as targets."""
+        n_columns = n_strips = self.embedded.n_columns
+        if self.embedded.is_sparse:
+            starts, places = self.embedded.matrix.indptr, self.side.places
+            longest = int((starts[places + 1] - starts[places]).max(initial=0))
+            n_strips = min(n_columns, self.embedded.n_entries, longest * MOST_LANES)
+        return Scratch.of(n_columns, n_strips, self.precision)
+
+    @property
+    def _work(self) -> float:
+        """Multiplications for the kernel between these rows and one target."""
+        return len(self) * (self.embedded.n_entries / max(1, len(self.embedded)) + APPLY_COST)
+
+    @property
+    def _tile_width(self) -> int:
+        """Splits these rows, as targets for BLAS, into an even number of tiles."""
+        n_tiles = 2 * -(-len(self) // (2 * WIDE_TILE[1]))
+        return len(self) if len(self) <= WIDE_TILE[0] // 2 else -(-len(self) // n_tiles)
+
+    @property
+    def _far_half(self) -> float:
+        return FAR[self.precision] if self.kernel.function.decays else np.inf
+
+    def _sweep(self, targets: CpuBlock, output: Output, span: tuple[int, int]) -> None:
+        sides = self.side, targets.side
+        sweep_tiles(self.kernel, self._far_half, *sides, span, output, targets._scratch())
+
+    def _sweep_by_blas(self, targets: CpuBlock, output: Output, span: tuple[int, int]) -> None:
+        scratch, width = Scratch.of(0, 0, self.precision), targets._tile_width
+        height = max(1, min(len(self), WIDE_TILE[0] * WIDE_TILE[1] // width))
+        memory = np.empty(height * width + MOST_LANES, self.precision)  # lanes read past the end
+        for top in range(0, len(self), height):
+            sources = self.embedded.matrix[top : top + height]
+            piece = output._replace(edges=np.minimum(np.maximum(output.edges, top), top + height))
+            for first in range(*span, width):
+                part = first, min(first + width, span[1])
+                products = np.ndarray((len(sources), part[1] - first), self.precision, memory)
+                np.dot(sources, targets.embedded.matrix[slice(*part)].T, products)
+                given = scratch._replace(products=products)
+                sweep_tiles(
+                    self.kernel, self._far_half, self.side, targets.side, part, piece, given
+                )
+
+    def _add_far_pairs(self, targets: CpuBlock, output: Output) -> None:
+        """The kernel between the far rows of both blocks, a few of these rows at a time."""
+        others = targets.origin.take(targets.index[targets.far])
+        formula = self.kernel.function.of_squared_distances
+        assert formula is not None
+        length = max(1, int(TASK_WORK / 50 * len(self) / len(others) / self._work))
+        for group, (start, stop) in enumerate(pairwise(self.far.searchsorted(output.edges))):
+            for first in range(start, stop, length):
+                places = self.far[first : min(first + length, stop)]
+                squares = self.origin.take(self.index[places]).squared_distances(others)
+                values = formula(self.kernel, squares)
+                if len(output.coefficients):
+                    output.sums[group][:, targets.far] += output.coefficients[:, places] @ values
+                if len(output.slots):
+                    output.store[np.ix_(output.slots[places], targets.far)] = values
+
+
+def spans(count: int, width: int, work_each: float, workers: Workers) -> list[tuple[int, int]]:
+    """Share out `count` targets in whole tiles, so that threads do not change the arithmetic."""
+    work, n_tiles = count * work_each, -(-count // width)
+    n_parts = max(min(workers.count, int(work / THREAD_WORK)), 1)
+    n_parts *= 1 + int(work / n_parts / TASK_WORK)
+    length = max(1, -(-n_tiles // n_parts)) * width
+    return [(start, min(start + length, count)) for start in range(0, count, length)]

@@ -1,0 +1,120 @@
+"""The kernel matrix as an operator. Solvers and predictions see no more of a kernel than this."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from typing import TypeAlias
+
+import numpy as np
+
+from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.forks import cached_property
+from widemargin.runtime.threads import Workers
+
+Precision: TypeAlias = type[np.float32] | type[np.float64]
+Cache: TypeAlias = tuple[Array, Indices]  # a store, and the place in it for each kernel row
+
+BLOCK_ENTRIES = 1 << 22  # in a row block made only for one product
+PRODUCT_WORK = 1 << 32  # multiplications between looks at the deadline
+APPLY_COST = 10  # of the kernel function, in multiplications
+SINGLE_WORK = 5e6  # multiplications; fewer cannot repay the checks that single precision needs
+SERIAL = Workers()
+
+
+class RowBlock(ABC):
+    """Some rows, ready for kernel values against another block of the same kernel and precision.
+
+    K has a row for each of these rows, and a column for each target.
+    """
+
+    precision: Precision
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def restrict(self, places: Indices | slice) -> RowBlock: ...
+
+    @abstractmethod
+    def block(self, targets: RowBlock, workers: Workers = SERIAL) -> Array:
+        """K itself."""
+
+    @abstractmethod
+    def product(
+        self,
+        coefficients: Floats,
+        targets: RowBlock,
+        workers: Workers = SERIAL,
+        edges: Indices | None = None,
+        cache: Cache | None = None,
+    ) -> Floats:
+        """coefficients·K, for one vector of coefficients or a matrix of them.
+
+        With `edges`, the rows between each two are summed apart, along a new first axis.
+        With a `cache`, K's rows are kept there.
+        """
+
+
+class KernelMatrix(ABC):
+    """The kernel between the rows of one data set."""
+
+    row_entries: int  # in a row of a block
+    is_cheap: bool  # whether a value is recomputed sooner than it is fetched from a cache
+
+    @abstractmethod
+    def row_block(self, index: Indices, precision: Precision) -> RowBlock: ...
+
+    @abstractmethod
+    def error_bounds(self, index: Indices) -> Floats:
+        """For each row, about how many units of roundoff its kernel values are off by."""
+
+    def single_precision_error(self, index: Indices, *, is_only_stored: bool) -> float:
+        """What float32 rounds off a value among these rows, or infinity if it does not suit."""
+        return math.inf
+
+    @cached_property
+    def first_copies(self) -> Indices | None:
+        """For each row, the one that stands for its duplicates, if those can be known."""
+        return None
+
+    def product(
+        self,
+        sources: Indices,
+        coefficients: Floats,
+        targets: Indices,
+        precision: Precision,
+        workers: Workers,
+        deadline: Deadline,
+    ) -> Floats:
+        """Σ coefficientᵢ·K(sourceᵢ, target) for each target, in bounded memory."""
+        sums, length = np.zeros(len(targets)), max(1024, BLOCK_ENTRIES // self.row_entries)
+        for first in range(0, len(targets) if len(sources) else 0, length):
+            part = self.row_block(targets[first : first + length], precision)
+            work_each = len(part) * (self.row_entries + APPLY_COST)
+            height = min(2 * length, max(1024, PRODUCT_WORK // work_each))
+            for start in range(0, len(sources), height):
+                chosen = slice(start, start + height)
+                block = self.row_block(sources[chosen], precision)
+                sums[first : first + length] += block.product(coefficients[chosen], part, workers)
+                deadline.raise_if_abandoned()
+        return sums
+
+
+def choose_precision(
+    matrix: KernelMatrix,
+    index: Indices,
+    n_values: float,
+    allowed_error: float = math.inf,
+    *,
+    is_only_stored: bool = False,
+) -> Precision:
+    """Single, if so many values among these rows repay it and each may be off by so much.
+
+    With `is_only_stored`, the values may be computed in double precision and then rounded.
+    """
+    if n_values * (matrix.row_entries + APPLY_COST) < SINGLE_WORK:
+        return np.float64
+    error = matrix.single_precision_error(index, is_only_stored=is_only_stored)
+    return np.float32 if error < allowed_error else np.float64

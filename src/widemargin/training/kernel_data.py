@@ -1,0 +1,154 @@
+"""The training rows together with their kernel."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin.data.dataset import Dataset
+from widemargin.data.moments import column_moments
+from widemargin.data.rows import Rows, as_rows
+from widemargin.geometry.scaling import swamping_columns
+from widemargin.kernels.cpu import CpuMatrix
+from widemargin.kernels.embedding import Embedding
+from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.precomputed import LookupMatrix, pick
+from widemargin.models.kernel import KernelModel, stored_planes
+from widemargin.models.one_vs_one import PairwiseSupport
+from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.errors import ScaleWarning, warn
+from widemargin.runtime.forks import cached_property
+from widemargin.solvers.dual.decomposition import OVERFLOW
+from widemargin.solvers.settings import Settings
+from widemargin.training.spec import ModelSpec
+
+
+class KernelData:
+    """With the linear kernel, `rows` leaves out any great number of empty columns."""
+
+    def __init__(self, dataset: Dataset, spec: ModelSpec, settings: Settings) -> None:
+        self.dataset, self.spec, self.rows, self._settings = dataset, spec, dataset.rows, settings
+        self.is_linear = spec.kernel == "linear"
+        self._may_shift = self.is_linear and spec.fit_intercept and spec.kind != "one_class"
+        self._columns: Indices | None = None  # those of the data set that `rows` has, if not all
+        if self.is_linear and self.rows.is_sparse and self.rows.n_columns > self.rows.n_entries:
+            self.rows, self._columns = self.rows.without_empty_columns()
+
+    @cached_property
+    def moments(self) -> tuple[Floats, Floats]:
+        """Each column's. Taking them refuses NaN, and warns of a column that swamps the others."""
+        means, deviations = column_moments(self.rows, self.dataset.weights)
+        if self._settings.warns and (swamping := swamping_columns(self.rows.names, deviations)):
+            warn(swamping, ScaleWarning)
+        return means, deviations
+
+    @cached_property
+    def matrix(self) -> KernelMatrix:
+        count, function, X = len(self.dataset), self.spec.kernel, self.rows
+        if self.spec.function:
+            rows = X if self._offsets is None else X.shifted(self._offsets)
+            kernel, used = self.spec.kernel_at(self._gamma()), self.dataset.weights.nonzero()[0]
+            return CpuMatrix(Embedding.choose(kernel, rows, used, may_shift=self._may_shift), rows)
+        if not callable(function):
+            return LookupMatrix(partial(pick, X.matrix), count, is_cheap=True)
+        if 8 * count**2 <= self._settings.cache_bytes:
+            return LookupMatrix(partial(pick, call_kernel(function, X, X)), count, is_cheap=True)
+        return LookupMatrix(
+            lambda one, other: call_kernel(function, subset(X, one), subset(X, other)),
+            count,
+            is_cheap=False,
+        )
+
+    def outputs(
+        self,
+        support: Indices,
+        coefficients: Floats,
+        w: Floats | None,
+        rows: Indices,
+        settings: Settings,
+    ) -> Floats:
+        """Σ coefficientᵢ·K(supportᵢ, row) for some of the rows, or w·row if w is known."""
+        if w is not None:
+            return np.asarray(self.rows.take(rows).times(w))
+        workers, deadline = settings.workers, settings.deadline
+        return self.matrix.product(support, coefficients, rows, np.float64, workers, deadline)
+
+    def model(
+        self, support: PairwiseSupport, intercepts: Floats, norms: Floats, planes: dict[int, Any]
+    ) -> KernelModel:
+        """`planes` has w as a sparse row, for each pair whose solver found it directly."""
+        if not self.spec.function:
+            return KernelModel(support, intercepts, norms)
+        vectors = Rows(self.dataset.rows.take(support.rows).matrix)
+        if not self.is_linear:
+            assert isinstance(self.matrix, CpuMatrix)
+            return KernelModel(support, intercepts, norms, vectors, self.matrix.embedding)
+        is_summed = np.ones(len(norms), bool)
+        is_summed[list(planes)] = False
+        W = sparse.csr_array((len(norms), self.rows.n_columns))
+        if planes:
+            places = sparse.eye_array(len(norms), format="csc")[:, list(planes)]
+            W = sparse.csr_array(places @ sparse.vstack(list(planes.values()), "csr"))
+        if is_summed.any():  # over centred rows, so the intercept moves to the data's own units
+            assert isinstance(self.matrix, CpuMatrix)
+            embedding = self.matrix.embedding
+            centred, _ = embedding.embed(self.matrix.rows, support.rows, np.float64)
+            summed = sparse.diags_array(is_summed * 1.0) @ support.by_score() @ centred.matrix
+            shifts = (
+                summed @ part for part in (embedding.centre, self._offsets) if part is not None
+            )
+            W, intercepts = W + summed, intercepts - sum(shifts)
+        return KernelModel(support, intercepts, norms, vectors, planes=self._stored(W))
+
+    def _stored(self, planes: Any) -> Any:
+        if not self.rows.is_sparse:
+            return Rows(planes).dense()
+        planes = sparse.csr_array(planes)
+        if self._columns is not None:
+            arrays = planes.data, self._columns[planes.indices], planes.indptr
+            planes = sparse.csr_array(arrays, (planes.shape[0], self.dataset.rows.n_columns))
+        return stored_planes(planes)
+
+    @cached_property
+    def _offsets(self) -> Floats | None:
+        """What the linear kernel takes off sparse rows, which its embedding may not centre."""
+        if not (self._may_shift and self.rows.is_sparse):
+            return None
+        offsets = self.rows.shiftable(self.moments[0])
+        return offsets if offsets.any() else None
+
+    def _gamma(self) -> float:
+        (means, deviations), gamma = self.moments, self.spec.gamma
+        if gamma != "scale":
+            return 1 / len(means) if gamma == "auto" else float(gamma)
+        with np.errstate(all="ignore"):  # one over the columns times the variance of all entries
+            means = means - means.sum() / len(means)
+            spread = float(deviations @ deviations + means @ means)
+        if not self.is_linear and deviations.any() and not 1e-300 < spread < np.inf:
+            raise ValueError(OVERFLOW)
+        return 1 / spread if spread else 1.0
+
+
+def count_samples(X: Any) -> int:
+    return int(X.shape[0] if hasattr(X, "shape") else len(X))
+
+
+def subset(X: Any, index: Indices) -> Any:
+    """Some samples of whatever a callable kernel was given."""
+    if isinstance(X, list | tuple):
+        return [X[place] for place in index]
+    return getattr(X, "iloc", X.tocsr() if hasattr(X, "tocsr") else X)[index]
+
+
+def call_kernel(function: Callable[[Any, Any], Any], one: Any, other: Any) -> Floats:
+    values, shape = function(one, other), (count_samples(one), count_samples(other))
+    if np.shape(values) != shape:
+        raise ValueError(
+            f"The kernel must return shape {shape}, but it returned {np.shape(values)}."
+        )
+    rows = as_rows(values)
+    if not np.isfinite(matrix := rows.dense()).all():
+        raise ValueError("The kernel returned NaN or infinity.")
+    return matrix

@@ -1,0 +1,67 @@
+"""Which method solves which problem. This is the only place that decides."""
+
+import math
+
+from widemargin.data.dataset import Dataset
+from widemargin.distributed.survey import Survey
+from widemargin.solvers.linear.coordinate_descent import LEAST_ENTRIES
+from widemargin.solvers.linear.solve import LEAST_SWEEPS, SWEEPS_SHARE, newton_cost
+from widemargin.solvers.settings import Method, Settings
+from widemargin.training.spec import ModelSpec
+
+STORED_ROWS = 400  # in a binary problem; beyond that, most of its kernel matrix is never needed
+PRIMAL_METHODS = (Method.NEWTON, Method.COORDINATE_DESCENT)
+
+
+def applicable_methods(dataset: Dataset | Survey, spec: ModelSpec) -> tuple[Method, ...]:
+    is_linear = spec.kernel == "linear"
+    if isinstance(dataset, Survey):
+        is_hard = spec.is_hard_margin
+        return (Method.OUT_OF_CORE_NEAREST_POINTS if is_hard else Method.OUT_OF_CORE_NEWTON,)
+    if spec.is_hard_margin:
+        return (Method.NEAREST_POINTS,) * is_linear + (Method.KERNEL_NEAREST_POINTS,)
+    if spec.penalty == "l1" and not spec.is_crammer_singer:
+        return (Method.PROXIMAL_NEWTON,)
+    if spec.is_primal:
+        return PRIMAL_METHODS + (Method.INTERIOR_POINT,) * (not spec.is_squared)
+    has_primal = is_linear and spec.kind in ("c_svc", "epsilon_svr") and math.isfinite(spec.C)
+    return (Method.SMO, Method.STORED_SMO, *PRIMAL_METHODS * has_primal)
+
+
+def choose_method(
+    dataset: Dataset | Survey,
+    spec: ModelSpec,
+    settings: Settings,
+    size: int | None = None,
+    *,
+    is_warm: bool = False,
+    is_search: bool = False,
+) -> Method:
+    """For a problem on so many of the rows, or all. `settings.method` overrides the choice.
+
+    In a search, one kernel matrix serves many folds and values of C.
+    """
+    methods, size = applicable_methods(dataset, spec), size or len(dataset)
+    if settings.method and settings.method not in methods:
+        raise ValueError(f"{settings.method} cannot fit this model, but {', '.join(methods)} can.")
+    if settings.method or not {Method.SMO, Method.NEWTON}.intersection(methods):
+        return settings.method or methods[0]
+    if Method.SMO in methods:
+        if is_search:
+            return Method.STORED_SMO if can_store(spec, size, settings) else Method.SMO
+        if size <= STORED_ROWS:
+            is_plain = not is_warm and settings.max_iter < 0 and math.isfinite(spec.C)
+            return Method.STORED_SMO if is_plain else Method.SMO
+        if Method.NEWTON not in methods:
+            return Method.SMO
+    # Coordinate descent goes first where Newton's matrices are dear.
+    assert isinstance(dataset, Dataset)
+    entries = dataset.rows.n_entries * size / len(dataset)
+    allowance = SWEEPS_SHARE * newton_cost(size, entries, dataset.rows.n_columns + 1)
+    is_dear = spec.is_crammer_singer or allowance >= LEAST_SWEEPS * max(entries, LEAST_ENTRIES)
+    return Method.COORDINATE_DESCENT if is_dear else Method.NEWTON
+
+
+def can_store(spec: ModelSpec, size: float, settings: Settings) -> bool:
+    """Whether the kernel matrix of so many rows fits the cache, in single precision."""
+    return 4 * size**2 * (2 if spec.kind == "epsilon_svr" else 1) <= settings.cache_bytes

@@ -1,0 +1,135 @@
+"""One against one: the binary problems of a data set, and the batches in which they are solved.
+
+A pair of a hundred rows is solved sooner than Python can set the solve up. So small classes are
+gathered into bands, and one stored kernel matrix between two bands serves all their pairs.
+"""
+
+import functools
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.data.dataset import Dataset
+from widemargin.kernels.matrix import KernelMatrix, choose_precision
+from widemargin.models.one_vs_one import Coefficients, pair_table
+from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.forks import cached_property
+from widemargin.solvers.dual.problem import Subproblems
+from widemargin.solvers.result import Certificate
+from widemargin.solvers.settings import Settings
+
+BAND_ROWS, BAND_CLASSES = 512, 12  # so that a batch stays in the CPU's cache, and soon ends
+BLOCK_VALUES = 1 << 20  # of a stored matrix, computed between looks at the deadline
+
+
+class BinaryFits(NamedTuple):
+    """Σ coefficientᵢ·K(rowᵢ, x) + intercept, for each of some pairs of classes."""
+
+    places: Indices
+    coefficients: Coefficients
+    duals: Floats  # the coefficients' values before any rescaling
+    intercepts: Floats
+    norms: Floats  # ‖w‖
+    iterations: Indices
+    certificate: Certificate
+    planes: dict[int, Any]  # see `KernelData.model`
+
+
+class ClassPairs:
+    """Each pair of classes, on the rows in use. With no classes, one has all the rows."""
+
+    def __init__(self, dataset: Dataset, is_used: Array) -> None:
+        self.dataset, self.used, self.codes = dataset, is_used.nonzero()[0], dataset.codes
+        self.table = pair_table(dataset.n_classes)
+        self.counts = np.bincount(self.codes[self.used], minlength=dataset.n_classes)
+        positive, negative = self.counts[self.table]
+        self.sizes = positive + negative * (dataset.classes is not None)
+        self.has_both = np.minimum(positive, negative) > 0
+        self.walkovers = np.sign(positive - negative) * ~self.has_both * 1.0  # an empty class loses
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def members(self, classes: Indices) -> Indices:
+        """The rows of these classes, one class after another."""
+        counts, ends = self.counts[classes], self.counts.cumsum()[classes]
+        places: Indices = np.arange(counts.sum()) + (ends - counts.cumsum()).repeat(counts)
+        return self._by_class[places]
+
+    def subproblems(self, places: Indices, weightings: Floats, *, by_class: bool) -> Subproblems:
+        """These pairs under each weighting in turn. Unless `by_class`, it must be just one pair."""
+        rows, sizes, times = self.used, self.sizes[places], len(weightings)
+        if self.dataset.classes is not None and (by_class or len(self) > 1):
+            rows = self.members(np.sort(self.table[:, places].T).ravel())
+            rows = rows if by_class else np.sort(rows, kind="stable")
+        targets = self.dataset.targets[rows]
+        if self.dataset.classes is not None:
+            targets = (targets == self.table[0, places].repeat(sizes)) * 2.0 - 1
+        if times > 1:
+            rows, targets, sizes = (np.tile(values, times) for values in (rows, targets, sizes))
+        weights = weightings.take(rows[: len(rows) // times], axis=1).ravel()
+        return Subproblems(rows, targets, weights, np.concatenate([[0], sizes.cumsum()]))
+
+    def batches(self, is_stored: Array, is_apart: Array) -> list[Indices]:
+        """The places of pairs that are solved together. Those `is_apart` mix with no others."""
+        places, bands = self.has_both.nonzero()[0], np.zeros(len(self.counts), np.intp)
+        if len(places) < 2:
+            return [places] * len(places)
+        sizes, n_rows, first = (
+            self.counts * np.isin(np.arange(len(bands)), self.table[:, is_stored]),
+            0,
+            0,
+        )
+        for code, size in enumerate(sizes.tolist()):
+            if n_rows + size > BAND_ROWS or code - first == BAND_CLASSES:
+                n_rows, first = 0, code
+            n_rows, bands[code] = n_rows + size, first
+        one, other = bands[self.table[:, places]]
+        keys = (one * len(bands) + other) * 2 + is_apart[places]
+        keys = np.where(is_stored[places], keys, -1 - places)
+        order = np.argsort(keys, kind="stable")
+        return np.split(places[order], np.diff(keys[order]).nonzero()[0] + 1)
+
+    @cached_property
+    def _by_class(self) -> Indices:
+        return self.used[np.argsort(self.codes[self.used], kind="stable")]
+
+
+class StoredKernel:
+    """The kernel matrices of batches. They are in double precision unless some error is allowed."""
+
+    def __init__(
+        self, matrix: KernelMatrix, pairs: ClassPairs, allowed_error: float, cache_bytes: int
+    ) -> None:
+        self.matrix, self.pairs = matrix, pairs
+        choice = partial(choose_precision, matrix, pairs.used, float(pairs.sizes.max()) ** 2)
+        self.precision = choice(allowed_error, is_only_stored=True) if allowed_error else np.float64
+        self._computed_in = choice() if self.precision is np.float32 else np.float64
+        room = cache_bytes // (8 * min(BAND_ROWS, int(pairs.counts.max())) ** 2)
+        self._within = functools.lru_cache(room)(self._whole_class)
+
+    def of(self, places: Indices, settings: Settings) -> tuple[Array, Indices]:
+        """A matrix that is right within each of these pairs, and its rows."""
+        left, right = map(np.unique, np.sort(self.pairs.table[:, places], axis=0))
+        rows = self.pairs.members(classes := np.union1d(left, right))
+        block = self.matrix.row_block(rows, self._computed_in)
+        K, height = np.empty((len(rows),) * 2, self.precision), 1 + BLOCK_VALUES // len(rows)
+        if len(places) == 1 or left[-1] >= right[0]:
+            for start in range(0, len(rows), height):
+                settings.deadline.raise_if_abandoned()
+                part = block.restrict(slice(start, start + height)) if height < len(K) else block
+                K[start : start + height] = part.block(block, settings.workers)
+            return K, rows
+        ends = [0, *self.pairs.counts[classes].cumsum().tolist()]
+        one, other = slice(ends[len(left)]), slice(ends[len(left)], None)
+        K[one, other] = between = block.restrict(one).block(block.restrict(other), settings.workers)
+        K[other, one] = between.T
+        for code, (start, stop) in zip(classes.tolist(), pairwise(ends), strict=True):
+            K[start:stop, start:stop] = self._within(code)
+        return K, rows
+
+    def _whole_class(self, code: int) -> Array:
+        block = self.matrix.row_block(self.pairs.members(np.array([code])), self._computed_in)
+        return block.block(block)

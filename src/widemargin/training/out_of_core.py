@@ -1,0 +1,96 @@
+"""Linear models from chunked data, by the solvers that fit them in memory."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from widemargin.distributed.survey import Survey
+from widemargin.runtime.progress import Progress
+from widemargin.solvers.hard_margin.out_of_core import solve_in_passes
+from widemargin.solvers.hard_margin.solve import solve_hard_margin
+from widemargin.solvers.linear.hessian import MAX_DIRECT
+from widemargin.solvers.linear.monitor import LinearSolution, Monitor
+from widemargin.solvers.linear.newton import newton
+from widemargin.solvers.linear.out_of_core import ChunkTerms
+from widemargin.solvers.linear.solve import WARM_PULL, first_pull
+from widemargin.solvers.result import Certificate, Status
+from widemargin.solvers.settings import Method, Settings
+from widemargin.training.hard_margin import labels_of, linear_margin
+from widemargin.training.kernel import assemble
+from widemargin.training.kernel_data import KernelData
+from widemargin.training.linear import LinearTrainer, linear_fit, previous_weights
+from widemargin.training.method import choose_method
+from widemargin.training.one_vs_one import ClassPairs
+from widemargin.training.scheduling import solve_each, with_grace
+from widemargin.training.spec import Fit, ModelSpec
+
+
+def fit_out_of_core(
+    survey: Survey, spec: ModelSpec, settings: Settings, warm_start: Fit | None
+) -> Fit:
+    for name, value in (("penalty", "l1"), ("multi_class", "crammer_singer")):
+        if getattr(spec, name) == value:
+            raise ValueError(
+                f"{name}={value!r} cannot run on a Dask collection, since its solver works "
+                "row by row. Leave it out, or compute() the data first."
+            )
+    if choose_method(survey, spec, settings) == Method.OUT_OF_CORE_NEAREST_POINTS:
+        return _fit_hard_margin(survey, spec, settings)
+    return _fit_planes(survey, spec, replace(settings, method=None), warm_start)
+
+
+def _fit_planes(survey: Survey, spec: ModelSpec, settings: Settings, warm_start: Fit | None) -> Fit:
+    """The start is the last fit, or else that to the survey's sample."""
+    trainer = LinearTrainer(
+        sample := survey.dataset(), replace(spec, calibration_seed=None), settings
+    )
+    design, losses = trainer.design, replace(trainer.losses, labels=survey.labels)
+    if design.width > MAX_DIRECT:
+        raise ValueError(
+            f"Chunked data may have at most {MAX_DIRECT - 1:,} columns, since each pass sums a "
+            f"Hessian, but this has {design.rows.n_columns:,}."
+        )
+    if (thetas := previous_weights(warm_start, design, len(losses))) is None:
+        rough = replace(with_grace(settings), tol=max(settings.tol, 1e-4), progress=Progress())
+        thetas = previous_weights(trainer.fit(None, rough, None), design, len(losses))
+
+    def solve(place: int, settings: Settings) -> LinearSolution:
+        assert thetas is not None
+        if settings.deadline.passed:
+            return LinearSolution(thetas[place], np.zeros(1), Certificate.of_sample(len(sample)), 0)
+        loss, monitor = losses.of(place, *survey.sample[2:]), Monitor(settings)
+        terms = ChunkTerms(survey.chunks, design, partial(losses.of, place), loss.ridge)
+        newton(terms, design.penalties, monitor, thetas[place], WARM_PULL * first_pull(loss))
+        return monitor.solution()
+
+    solutions = solve_each(solve, [1] * len(losses), settings, 1)
+    return linear_fit(design, solutions, survey.classes, len(survey))
+
+
+def _fit_hard_margin(survey: Survey, spec: ModelSpec, settings: Settings) -> Fit:
+    """Support vectors and witness rows are numbered as in the whole data."""
+    assert survey.labels is not None
+    pairs, deadline = ClassPairs(sample := survey.dataset(), sample.weights > 0), settings.deadline
+    places = pairs.has_both.nonzero()[0].tolist()
+    wanted = list(map(tuple, survey.labels[pairs.table.T[places]].tolist()))
+    solve = partial(solve_hard_margin, deadline=deadline)
+    held, solved = solve_in_passes(survey, wanted, spec.fit_intercept, solve, deadline)
+    # A pair with a witness goes first, since the passes stop for it and leave the others undecided.
+    by_place = sorted(
+        zip(places, solved, strict=True), key=lambda x: x[1].solution.status != Status.INFEASIBLE
+    )
+    fits = []
+    for place, (rows, problem, solution) in by_place:
+        margin = linear_margin(held.numbers[rows], problem, solution, labels_of(sample, place))
+        fits.append(
+            margin._replace(support=held.numbers.searchsorted(margin.support)).as_fits(place)
+        )
+    dataset = survey.dataset(held)
+    found = assemble(
+        KernelData(dataset, spec, settings), ClassPairs(dataset, dataset.weights > 0), fits, None
+    )
+    model = found.predictor.kernel_model
+    assert model is not None
+    model = replace(model, support=replace(model.support, rows=held.numbers[model.support.rows]))
+    return Fit(replace(found.predictor, kernel_model=model), found.iterations, len(survey))
