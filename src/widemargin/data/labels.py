@@ -45,7 +45,7 @@ def find_classes(labels: Array) -> tuple[Array, Array]:
     other = int(np.argmin(is_first))
     # Two comparisons find two classes far sooner than a sort.
     if (is_first | (labels == labels[other])).all():
-        classes = np.unique(labels[[0, other]])
+        classes = np.sort(labels[[0, other][: 1 + (other > 0)]])
         return classes, (is_first != (classes[0] == labels[0])).view(np.int8)
     classes = np.unique(labels)
     return classes, classes.searchsorted(labels)

@@ -280,7 +280,7 @@ def _dense(rows: Rows) -> Array:
             "X holds dates or durations. Convert them to numbers in a unit you choose."
         )
     try:
-        return np.require(matrix, np.float64, ["C", "A", "W"])
+        return np.array(matrix, np.float64, copy=None if matrix.flags.carray else True, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         (row, column), value = next(cell for cell in np.ndenumerate(matrix) if _not_float(cell[1]))
         raise ValueError(

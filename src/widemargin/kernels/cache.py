@@ -195,11 +195,9 @@ class KernelRows(NamedTuple):
 
 @jit_allocating
 def at_hand(K: Array) -> KernelRows:
-    """K may be repeated side by side, for rows that have two variables."""
-    size = K.shape[1]
-    room, slots = np.empty((ROOM + 1, size + 1), K.dtype), np.empty(size + 1, np.intp)
-    for k in range(size):
-        room[ROOM, k], slots[k] = K[k % len(K), k], k % len(K)
+    room, slots = np.empty((ROOM + 1, len(K) + 1), K.dtype), np.empty(len(K) + 1, np.intp)
+    for row in range(len(K)):
+        room[ROOM, row], slots[row] = K[row, row], row
     slots[-1] = len(K)
     return KernelRows(K, slots, room[ROOM], Kernel(0, 1.0, 3, 0.0), K[:0], room)
 

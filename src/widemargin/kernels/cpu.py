@@ -21,7 +21,6 @@ from widemargin.runtime.forks import cached_property
 from widemargin.runtime.simd import MOST_LANES
 from widemargin.runtime.threads import Workers
 
-MAX_FAR_SHARE = 0.03  # for single precision; differences are far slower than products
 FLAT = 1e-3  # the kernel's variation over its level; float32 keeps four digits of that
 CACHE_FROM = 180  # entries in a row
 
@@ -61,19 +60,18 @@ class CpuMatrix(KernelMatrix):
         kernel = self.embedding.kernel
         return kernel.function.error_bounds(kernel, self._halves[index])
 
-    def single_precision_error(self, index: Indices, *, is_only_stored: bool) -> float:
+    def single_precision_error(self, index: Indices, far_share: float) -> float:
         kernel, halves = self.embedding.kernel, self._halves[index]
-        function, bound = kernel.function, float(self.error_bounds(index).max())
-        is_flat = np.median(halves[:: 1 + len(index) // 32]) < FLAT * function.offset(kernel)
-        if function.decays:
-            n_far = int(np.count_nonzero(halves > FAR[np.float32]))
-            is_in_range = is_only_stored or n_far <= MAX_FAR_SHARE * len(index)
-        else:
-            are_extreme = (halves > 0) & ((halves < 1e-24) | (halves > 1e24))
-            is_in_range = 1e-12 < bound < 1e12 and not are_extreme.any()
-        if is_flat or not is_in_range:
+        function, sample = kernel.function, np.sort(halves[:: 1 + len(index) // 32])
+        if sample[len(sample) // 2] < FLAT * function.offset(kernel):
             return math.inf
-        return 2.0**-24 * (1.0 if function.is_bounded else bound)
+        if function.decays:
+            n_far = np.count_nonzero(halves > FAR[np.float32])
+            return 2.0**-24 if n_far <= far_share * len(index) else math.inf
+        ends = np.array([halves.min(initial=1, where=halves > 0), halves.max()])
+        bound = float(function.error_bounds(kernel, ends[1:])[0])
+        is_in_range = 1e-12 < bound < 1e12 and ends[0] > 1e-24 and ends[1] < 1e24
+        return 2.0**-24 * (1.0 if function.is_bounded else bound) if is_in_range else math.inf
 
 
 @dataclass(frozen=True, eq=False)

@@ -96,7 +96,7 @@ def _sigmoid(kernel: Kernel, products: Any, half: Any, halves: Any) -> Any:
 def _power_errors(squares: Floats, power: int) -> Floats:
     with np.errstate(all="ignore"):
         lengths = squares ** (power / 2)
-        return np.asarray(power * lengths * np.sqrt(np.mean(lengths**2)))
+        return np.asarray(power * lengths * np.sqrt(lengths @ lengths / len(lengths)))
 
 
 # Model files store a place in this list, so new functions go last.

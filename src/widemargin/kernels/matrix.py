@@ -20,6 +20,9 @@ BLOCK_ENTRIES = 1 << 22  # in a row block made only for one product
 PRODUCT_WORK = 1 << 32  # multiplications between looks at the deadline
 APPLY_COST = 10  # of the kernel function, in multiplications
 SINGLE_WORK = 5e6  # multiplications; fewer cannot repay the checks that single precision needs
+FAR_SHARE = (
+    0.03  # that a solve in single precision can bear; differences are far slower than products
+)
 SERIAL = Workers()
 
 
@@ -70,7 +73,7 @@ class KernelMatrix(ABC):
     def error_bounds(self, index: Indices) -> Floats:
         """For each row, about how many units of roundoff its kernel values are off by."""
 
-    def single_precision_error(self, index: Indices, *, is_only_stored: bool) -> float:
+    def single_precision_error(self, index: Indices, far_share: float) -> float:
         """What float32 rounds off a value among these rows, or infinity if it does not suit."""
         return math.inf
 
@@ -107,14 +110,13 @@ def choose_precision(
     index: Indices,
     n_values: float,
     allowed_error: float = math.inf,
-    *,
-    is_only_stored: bool = False,
+    far_share: float = FAR_SHARE,
 ) -> Precision:
     """Single, if so many values among these rows repay it and each may be off by so much.
 
-    With `is_only_stored`, the values may be computed in double precision and then rounded.
+    At most `far_share` of the rows may be so far out that their distances come from differences.
     """
     if n_values * (matrix.row_entries + APPLY_COST) < SINGLE_WORK:
         return np.float64
-    error = matrix.single_precision_error(index, is_only_stored=is_only_stored)
+    error = matrix.single_precision_error(index, far_share)
     return np.float32 if error < allowed_error else np.float64

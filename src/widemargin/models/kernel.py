@@ -19,6 +19,7 @@ from widemargin.runtime.threads import Workers, single_threaded_blas
 # Rows are scored in chunks of about this many multiplications: enough to fill tiles and repay a
 # thread, and few enough to share out evenly and answer Ctrl-C.
 CHUNK_WORK, CHUNK_ROWS, CHUNK_VALUES = 3e8, 256, 1 << 20
+FAR_VECTORS = 0.3  # the share of support vectors that may be far out; new rows seldom are
 DENSE_PLANE_ENTRIES = 1 << 18  # up to this many are stored in full, which scores faster
 
 
@@ -61,7 +62,10 @@ class KernelModel:
         score, everything = self._scores, np.arange(len(rows))
         if signs_only and len(rows) > 1 and self._matrix.embedding.kernel.function.decays:
             index = np.arange(len(self.vectors))
-            if choose_precision(self._matrix, index, len(rows) * len(index)) is np.float32:
+            if (
+                choose_precision(self._matrix, index, len(rows) * len(index), far_share=FAR_VECTORS)
+                is np.float32
+            ):
                 score = self._rough_scores
         chunks = [everything[start : start + length] for start in range(0, len(rows), length)]
         with single_threaded_blas(), Workers(threads) as workers:

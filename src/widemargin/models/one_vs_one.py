@@ -101,7 +101,7 @@ def combine(sums: ArrayLike) -> Floats:
     first, second = pair_table(len(table))
     scores = table[first, ..., second - 1, :]
     scores += table[second, ..., first, :]
-    return np.asarray(np.moveaxis(scores, 0, -1))
+    return np.asarray(scores.transpose(*range(1, scores.ndim), 0))
 
 
 def leads(pair_scores: Floats, codes: Indices, n_classes: int) -> Floats:

@@ -137,7 +137,7 @@ after_fork(_release_all)
 def _libraries() -> Any:
     import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks for it)
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
@@ -152,7 +152,9 @@ def single_threaded_blas() -> Iterator[None]:
         with _lock:
             _holders.add(token)
             if len(_holders) == 1:
-                _limit.enter_context(_libraries().limit(limits=1))
+                for library in _libraries():
+                    _limit.callback(library.set_num_threads, library.num_threads)
+                    library.set_num_threads(1)
         yield
     finally:
         with _lock:

@@ -4,8 +4,10 @@ A fit is the family with one weighting and one C. Its calibration adds a weighti
 which the held-out rows have weight 0. A search has only those, and a rising sequence of C.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,7 +27,7 @@ from widemargin.solvers.dual.problem import (
 )
 from widemargin.solvers.dual.solution import DualSolution, DualSolutions, raise_cost, summarise
 from widemargin.solvers.dual.solve import solve_dual
-from widemargin.solvers.dual.stored import solve_stored
+from widemargin.solvers.dual.stored import StoredMatrix, solve_stored
 from widemargin.solvers.dual.working_set import kkt_violation
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
@@ -35,12 +37,12 @@ from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Method, Settings
 from widemargin.training.kernel_data import KernelData
 from widemargin.training.method import PRIMAL_METHODS, can_store, choose_method
-from widemargin.training.one_vs_one import ClassPairs, StoredKernel
+from widemargin.training.one_vs_one import THREADED_FROM, ClassPairs, StoredKernel
 from widemargin.training.spec import ModelSpec
 
 Result = TypeVar("Result")
 
-THREADED_FROM = 600  # rows in an average batch; smaller ones spend their time holding the GIL
+BATCH_ROWS = 16_000  # in a batch of pairs whose kernel is not stored
 CACHE_SHARES = 4  # with many pairs each has this fraction of the cache, whatever the threads
 SINGLE_SHARE = 1 / 8  # of a search's tolerance, that float32 may round off one coefficient's term
 MAX_NEWTON_STEPS = 1000
@@ -83,17 +85,16 @@ class Family:
         )
         self.is_search, self._Cs = Cs is not None, np.ones(1) if Cs is None else Cs
         facts = {"is_warm": warm_start is not None, "is_search": self.is_search}
-        sizes = pairs.sizes.tolist()
-        methods = {
-            n: choose_method(data.dataset, data.spec, settings, n, **facts) for n in set(sizes)
-        }
-        is_stored = np.array([methods[size] == Method.STORED_SMO for size in sizes])
+        choose = functools.cache(partial(choose_method, data.dataset, data.spec, settings, **facts))
+        methods = list(map(choose, pairs.sizes.tolist()))
+        is_stored = np.array([method is Method.STORED_SMO for method in methods])
         takes_folds = np.full(len(pairs), self.is_search) if takes_folds is None else takes_folds
+        kinds = 2 * np.array(list(map(list(Method).index, methods))) + takes_folds
         self.batches = [
-            PairBatch(
-                places, methods[sizes[places[0]]], len(weightings) if takes_folds[places[0]] else 1
+            PairBatch(own, methods[own[0]], len(weightings) if takes_folds[own[0]] else 1)
+            for own in pairs.batches(
+                is_stored, kinds, 0 if data.spec.is_hard_margin else BATCH_ROWS
             )
-            for places in pairs.batches(is_stored, takes_folds)
         ]
         if is_stored.any():
             allowed = self.allowed_error(settings, self._Cs[-1] * weightings.max()) * self.is_search
@@ -115,11 +116,10 @@ class Family:
         return sizes, settings, at_once
 
     def subproblems(self, batch: PairBatch) -> Subproblems:
-        weightings, by_class = (
-            self.weightings[: batch.n_weightings],
-            batch.method == Method.STORED_SMO,
+        by_class = batch.method == Method.STORED_SMO or len(batch.places) > 1
+        return self.pairs.subproblems(
+            batch.places, self.weightings[: batch.n_weightings], by_class=by_class
         )
-        return self.pairs.subproblems(batch.places, weightings, by_class=by_class)
 
     def solve(
         self, read: Callable[[SolvedBatch], Result], place: int, settings: Settings
@@ -129,10 +129,10 @@ class Family:
         problems = _state(self.data.spec, parts := self.subproblems(batch))
         solved = SolvedBatch(batch, parts, solutions := DualSolutions.blank(problems, len(Cs)), {})
         if batch.method == Method.STORED_SMO:
-            matrix = self._stored_matrix(batch, problems, settings)
+            matrix = self._stored_matrix(batch, parts.rows, settings)
         while True:
             if matrix:
-                solve_stored(*matrix, problems, Cs, settings, solutions)
+                solve_stored(matrix, problems, Cs, settings, solutions)
             if not len(unsolved := (solutions.n_solved < len(Cs)).nonzero()[0]):
                 return read(solved)
             for k in unsolved.tolist():
@@ -152,19 +152,21 @@ class Family:
                 self._complete(solved, k, problem, found, settings)
 
     def _stored_matrix(
-        self, batch: PairBatch, problems: DualProblems, settings: Settings
-    ) -> tuple[Array, Indices, float] | None:
-        """The kernel matrix, the places in it of the problems' rows, and its roundoff."""
-        n_copies = len(problems.variables.linear) // len(problems.parts.rows)
-        size = int(self.pairs.sizes[batch.places].max())
+        self, batch: PairBatch, rows: Indices, settings: Settings
+    ) -> StoredMatrix | None:
+        size = self.pairs.sizes[batch.places].max()
         is_double = self.is_search and self._stored.precision is np.float64
-        if is_double and not can_store(self.data.spec, 2**0.5 * size, settings):
+        if is_double and not can_store(2**0.5 * size, settings):
             return None
-        K, rows = self._stored.of(batch.places, settings)
-        places = np.empty(len(self.data.dataset), np.intp)
-        places[rows] = np.arange(len(rows))
-        roundoff = 2.0**-53 * float(self.data.matrix.error_bounds(rows).mean())
-        return np.tile(K, n_copies) if n_copies > 1 else K, places[problems.parts.rows], roundoff
+        (K, own), places = (
+            self._stored.of(batch.places, settings),
+            np.empty(len(self.data.dataset), np.intp),
+        )
+        places[own], roundoff = (
+            np.arange(len(own)),
+            2.0**-53 * self.data.matrix.error_bounds(own).mean(),
+        )
+        return StoredMatrix(K, places[rows], float(roundoff), len(batch.places))
 
     def _start(
         self, solved: SolvedBatch, k: int, problem: DualProblem, variables: Indices

@@ -144,7 +144,10 @@ def _read_off(
     """The fits under the first weighting. The others go to the calibration."""
     (places, _, n_weightings), parts, solutions, planes = solved
     duals, outputs = coefficients_of(solutions.beta[0], len(parts.rows)), solutions.outputs[0]
-    scales, intercepts = np.ones(len(parts.starts) - 1), -solutions.rho[0].mean(axis=1)
+    scales, intercepts = (
+        np.ones(len(parts.starts) - 1),
+        -(solutions.rho[0, :, 0] + solutions.rho[0, :, -1]) / 2,
+    )
     if spec.kind == "nu_svc":
         scales, intercepts = _rescale(parts, solutions, spec.nu, tol)
     elif spec.kind == "one_class":
@@ -161,8 +164,9 @@ def _read_off(
     owners = places[parts.starts.searchsorted(support, "right") - 1]
     certificate = Certificate(
         STATUSES[solutions.statuses[own].max()],
-        float(solutions.primal_objectives[own].sum()),
-        float(solutions.dual_objectives[own].sum()),
+        (objective := float(solutions.dual_objectives[own].sum()))
+        + float(solutions.gaps[own].sum()),
+        objective,
         float(solutions.violations[own].max()),
     )
     return BinaryFits(

@@ -10,6 +10,7 @@ from widemargin.solvers.settings import Method, Settings
 from widemargin.training.spec import ModelSpec
 
 STORED_ROWS = 400  # in a binary problem; beyond that, most of its kernel matrix is never needed
+STORED_CLASSES = 10  # fewer have too few pairs to repay compiling that solver
 PRIMAL_METHODS = (Method.NEWTON, Method.COORDINATE_DESCENT)
 
 
@@ -25,7 +26,11 @@ def applicable_methods(dataset: Dataset | Survey, spec: ModelSpec) -> tuple[Meth
     if spec.is_primal:
         return PRIMAL_METHODS + (Method.INTERIOR_POINT,) * (not spec.is_squared)
     has_primal = is_linear and spec.kind in ("c_svc", "epsilon_svr") and math.isfinite(spec.C)
-    return (Method.SMO, Method.STORED_SMO, *PRIMAL_METHODS * has_primal)
+    return (
+        Method.SMO,
+        *[Method.STORED_SMO] * (spec.kind != "nu_svr" and math.isfinite(spec.C)),
+        *PRIMAL_METHODS * has_primal,
+    )
 
 
 def choose_method(
@@ -46,22 +51,20 @@ def choose_method(
         raise ValueError(f"{settings.method} cannot fit this model, but {', '.join(methods)} can.")
     if settings.method or not {Method.SMO, Method.NEWTON}.intersection(methods):
         return settings.method or methods[0]
+    assert isinstance(dataset, Dataset)
     if Method.SMO in methods:
         if is_search:
-            return Method.STORED_SMO if can_store(spec, size, settings) else Method.SMO
-        if size <= STORED_ROWS:
-            is_plain = not is_warm and settings.max_iter < 0 and math.isfinite(spec.C)
-            return Method.STORED_SMO if is_plain else Method.SMO
-        if Method.NEWTON not in methods:
-            return Method.SMO
+            return Method.STORED_SMO if can_store(size, settings) else Method.SMO
+        is_plain = dataset.n_classes >= STORED_CLASSES and settings.max_iter < 0 and not is_warm
+        if size <= STORED_ROWS or Method.NEWTON not in methods:
+            return Method.STORED_SMO if size <= STORED_ROWS and is_plain else Method.SMO
     # Coordinate descent goes first where Newton's matrices are dear.
-    assert isinstance(dataset, Dataset)
     entries = dataset.rows.n_entries * size / len(dataset)
     allowance = SWEEPS_SHARE * newton_cost(size, entries, dataset.rows.n_columns + 1)
     is_dear = spec.is_crammer_singer or allowance >= LEAST_SWEEPS * max(entries, LEAST_ENTRIES)
     return Method.COORDINATE_DESCENT if is_dear else Method.NEWTON
 
 
-def can_store(spec: ModelSpec, size: float, settings: Settings) -> bool:
+def can_store(size: float, settings: Settings) -> bool:
     """Whether the kernel matrix of so many rows fits the cache, in single precision."""
-    return 4 * size**2 * (2 if spec.kind == "epsilon_svr" else 1) <= settings.cache_bytes
+    return 4 * size**2 <= settings.cache_bytes

@@ -20,7 +20,9 @@ from widemargin.solvers.dual.problem import Subproblems
 from widemargin.solvers.result import Certificate
 from widemargin.solvers.settings import Settings
 
-BAND_ROWS, BAND_CLASSES = 512, 12  # so that a batch stays in the CPU's cache, and soon ends
+BAND_ROWS, BAND_CLASSES = 768, 12  # so that a batch stays in the CPU's cache, and soon ends
+THREADED_FROM = 600  # rows in an average batch; smaller ones spend their time holding the GIL
+LEAST_BATCHES = 32  # of larger pairs, which share only the cost of stating them
 BLOCK_VALUES = 1 << 20  # of a stored matrix, computed between looks at the deadline
 
 
@@ -72,23 +74,21 @@ class ClassPairs:
         weights = weightings.take(rows[: len(rows) // times], axis=1).ravel()
         return Subproblems(rows, targets, weights, np.concatenate([[0], sizes.cumsum()]))
 
-    def batches(self, is_stored: Array, is_apart: Array) -> list[Indices]:
-        """The places of pairs that are solved together. Those `is_apart` mix with no others."""
-        places, bands = self.has_both.nonzero()[0], np.zeros(len(self.counts), np.intp)
+    def batches(self, is_stored: Array, kinds: Indices, most_rows: int) -> list[Indices]:
+        """The places of pairs that are solved together. A batch has only one of the `kinds`."""
+        places, bands, n_rows, first = self.has_both.nonzero()[0], np.zeros_like(self.counts), 0, 0
         if len(places) < 2:
             return [places] * len(places)
-        sizes, n_rows, first = (
-            self.counts * np.isin(np.arange(len(bands)), self.table[:, is_stored]),
-            0,
-            0,
-        )
-        for code, size in enumerate(sizes.tolist()):
+        is_small = np.bincount(self.table[:, is_stored].ravel(), minlength=len(bands)) > 0
+        for code, size in enumerate((self.counts * is_small).tolist()):
             if n_rows + size > BAND_ROWS or code - first == BAND_CLASSES:
                 n_rows, first = 0, code
             n_rows, bands[code] = n_rows + size, first
         one, other = bands[self.table[:, places]]
-        keys = (one * len(bands) + other) * 2 + is_apart[places]
-        keys = np.where(is_stored[places], keys, -1 - places)
+        n_rows = min(most_rows, max(THREADED_FROM, self.sizes.sum() // LEAST_BATCHES))
+        runs = places // max(1, n_rows // self.sizes.max())
+        keys = np.where(is_stored[places], one * len(bands) + other, -1 - runs)
+        keys = keys * (kinds.max() + 1) + kinds[places]
         order = np.argsort(keys, kind="stable")
         return np.split(places[order], np.diff(keys[order]).nonzero()[0] + 1)
 
@@ -105,13 +105,14 @@ class StoredKernel:
     ) -> None:
         self.matrix, self.pairs = matrix, pairs
         choice = partial(choose_precision, matrix, pairs.used, float(pairs.sizes.max()) ** 2)
-        self.precision = choice(allowed_error, is_only_stored=True) if allowed_error else np.float64
+        self.precision = choice(allowed_error, 1.0) if allowed_error else np.float64
+        # Where many rows are far out, values are computed in double precision and then rounded.
         self._computed_in = choice() if self.precision is np.float32 else np.float64
         room = cache_bytes // (8 * min(BAND_ROWS, int(pairs.counts.max())) ** 2)
         self._within = functools.lru_cache(room)(self._whole_class)
 
     def of(self, places: Indices, settings: Settings) -> tuple[Array, Indices]:
-        """A matrix that is right within each of these pairs, and its rows."""
+        """A matrix that has these pairs' blocks on and above its diagonal, and its rows."""
         left, right = map(np.unique, np.sort(self.pairs.table[:, places], axis=0))
         rows = self.pairs.members(classes := np.union1d(left, right))
         block = self.matrix.row_block(rows, self._computed_in)
@@ -124,8 +125,7 @@ class StoredKernel:
             return K, rows
         ends = [0, *self.pairs.counts[classes].cumsum().tolist()]
         one, other = slice(ends[len(left)]), slice(ends[len(left)], None)
-        K[one, other] = between = block.restrict(one).block(block.restrict(other), settings.workers)
-        K[other, one] = between.T
+        K[one, other] = block.restrict(one).block(block.restrict(other), settings.workers)
         for code, (start, stop) in zip(classes.tolist(), pairwise(ends), strict=True):
             K[start:stop, start:stop] = self._within(code)
         return K, rows

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
+from widemargin.runtime.forks import cached_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +18,7 @@ class Tried:
     n_rows: int
     is_optimal: bool
 
-    @property
+    @cached_property
     def mean(self) -> float:
         return float(self.scores.mean())
 

@@ -170,7 +170,7 @@ def _held_out(
 def run_trials(study: Study, trials: Sequence[Trial], settings: Settings) -> list[FoldScores]:
     """Folds stay together where they can share a kernel matrix, unless a cluster awaits them."""
     client, count = _open_client(), max(len(fold.train) for t in trials for fold in t.folds)
-    may_share = can_store(study.spec, min(count, 2 * count / study.dataset.n_classes), settings)
+    may_share = can_store(min(count, 2 * count / study.dataset.n_classes), settings)
     if client is None and may_share and not study.spec.is_primal:
         return _on_threads(study, trials, settings)
     parts = [trial._replace(folds=[fold]) for trial in trials for fold in trial.folds]

@@ -35,8 +35,8 @@ class DualSolutions(NamedTuple):
     rho: Floats
     squares: Floats
     errors: Floats
-    primal_objectives: Floats
     dual_objectives: Floats
+    gaps: Floats
     violations: Floats
     iterations: Indices
     statuses: Indices  # places in `STATUSES`
@@ -56,8 +56,7 @@ class DualSolutions(NamedTuple):
         self.beta[step, variables] = found.beta
         self.outputs[step, variables[: len(found.outputs)]] = found.outputs
         self.rho[at], self.squares[at], self.errors[at] = found.rho, found.square, found.error
-        self.primal_objectives[at] = certificate.primal_objective
-        self.dual_objectives[at] = certificate.dual_objective
+        self.dual_objectives[at], self.gaps[at] = certificate.dual_objective, certificate.gap
         self.violations[at], self.iterations[at] = certificate.violation, found.iterations
         self.statuses[at] = STATUSES.index(certificate.status)
 

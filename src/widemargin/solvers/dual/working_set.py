@@ -18,7 +18,7 @@ GRADES, GRADE_SHIFT, BITS_OF_ONE = 1024, 17, 0x3F800000
 
 
 @jit_inner
-def _sides(variables: Variables, iterate: Iterate, row: int, k: int) -> tuple[float, float]:
+def gradient_sides(variables: Variables, iterate: Iterate, row: int, k: int) -> tuple[float, float]:
     """Variable k's gradient if it may rise, or else ∞; and if it may fall, or else -∞."""
     at = np.uintp(k)  # unsigned indices skip the check for negative ones
     gradient, beta = iterate.outputs[np.uintp(row)] + variables.linear[at], iterate.beta[at]
@@ -41,7 +41,7 @@ def kkt_violation(variables: Variables, iterate: Iterate, rows: Indices, extreme
     checksum = 0.0
     for offset in range(0, len(iterate.beta), len(iterate.outputs)):
         for row in rows:
-            rising, falling = _sides(variables, iterate, row, offset + row)
+            rising, falling = gradient_sides(variables, iterate, row, offset + row)
             own = np.uint8(variables.groups[np.uintp(offset + row)])
             if rising < extremes[own, 0]:
                 extremes[own, 0] = rising
@@ -67,7 +67,7 @@ def find_slacks(
     for offset in range(0, len(iterate.beta), len(iterate.outputs)):
         for place in range(len(rows)):
             k = offset + rows[place]
-            rising, falling = _sides(variables, iterate, rows[place], k)
+            rising, falling = gradient_sides(variables, iterate, rows[place], k)
             own = np.uint8(variables.groups[np.uintp(k)])
             slacks[place] = min(
                 slacks[place], rising - extremes[own, 1], extremes[own, 0] - falling
@@ -111,7 +111,7 @@ def _find_violators(
     for offset in range(0, len(iterate.beta), len(iterate.outputs)):
         for row in rows:
             k = found[np.uintp(count)] = offset + row
-            rising, falling = _sides(variables, iterate, row, k)
+            rising, falling = gradient_sides(variables, iterate, row, k)
             own = np.uint8(variables.groups[np.uintp(k)])
             count += (
                 (rising < extremes[own, 1])
@@ -137,7 +137,7 @@ def _grade(
         at = np.uintp(k)
         if tags[at]:
             continue
-        rising, falling = _sides(variables, iterate, k if k < n_rows else k - n_rows, k)
+        rising, falling = gradient_sides(variables, iterate, k if k < n_rows else k - n_rows, k)
         own = np.uint8(variables.groups[at])
         rise, fall = extremes[own, 1] - rising, falling - extremes[own, 0]
         end, score = 2 * own + (fall > rise), max(rise, fall)

@@ -24,7 +24,6 @@ REACH = 0.5  # in score, beyond the margin: the rows that the next plane may bri
 NEAR_SHARE, NEAR_ROUNDS = 0.3, 3
 LEAST_ITERATIONS = 100  # a lower limit on them is all kept for the data itself
 HUGE_COST, COST_RATIO = 1000, 10  # times a typical entry; from one cap to the next
-GRAM_RATE = 5e9  # multiplications for each second of a time limit; a tenth of what a core does
 
 
 def for_one_class(design: Design, loss: Loss) -> Start | None:
@@ -99,8 +98,7 @@ def from_row_space(
     solve: Callable[[Design, Settings], LinearSolution], design: Design, settings: Settings
 ) -> Start | None:
     """With a squared penalty w lies in the span of the rows, which wide data has few of."""
-    has_time = len(design.rows) * design.rows.n_entries < GRAM_RATE * settings.deadline.seconds_left
-    if not (has_time and (limits := _limits(settings)) and (space := design.row_space)):
+    if not ((limits := _limits(settings)) and (space := design.row_space)):
         return None
     small = Design.of(space.coordinates, bool(design.lift), None if design.is_free else design.lift)
     found = solve(small, limits)
