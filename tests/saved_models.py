@@ -32,7 +32,7 @@ CODES = {
 ONE_HOT = np.hstack([np.eye(k)[np.arange(2100) % k] for k in (3, 4, 5)]) + 2
 
 MODELS = {
-    "svc": (lambda: wm.SVC(probability=True).fit(X, THREE), X),
+    "svc": (lambda: wm.SVC(probability=True, random_state=0).fit(X, THREE), X),
     "svc-weighted": (lambda: wm.SVC(class_weight={"a": 2.0}).fit(X, THREE), X),
     "svc-sparse": (lambda: wm.SVC().fit(SPARSE, TWO), SPARSE),
     "svc-one-hot": (lambda: wm.SVC().fit(ONE_HOT, ONE_HOT[:, 0] > ONE_HOT[:, 4]), ONE_HOT[:60]),
@@ -51,7 +51,7 @@ MODELS = {
     "table-linear": (lambda: wm.fit_table(TABLE, "value", kernel="linear"), TABLE),
     # From version 2 on:
     "svc-weighted-probabilities": (
-        lambda: wm.SVC(probability=True, class_weight={"a": 3.0}).fit(X, THREE),
+        lambda: wm.SVC(probability=True, class_weight={"a": 3.0}, random_state=0).fit(X, THREE),
         X,
     ),
     "svc-sparse-planes": (lambda: wm.SVC(kernel="linear").fit(WIDE, THREE), WIDE),

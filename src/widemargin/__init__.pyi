@@ -1,8 +1,8 @@
+from .descent.descend import Descent as Descent
 from .descent.descend import descend as descend
 from .descent.margin import MarginDescent as MarginDescent
 from .descent.margin import margin_descent as margin_descent
 from .descent.objective import stable_steps as stable_steps
-from .descent.result import Descent as Descent
 from .descent.step_map import StepMap as StepMap
 from .descent.step_map import step_map as step_map
 from .descent.verdicts import Verdict as Verdict
@@ -40,4 +40,4 @@ from .solvers.result import Certificate as Certificate
 from .solvers.result import Status as Status
 from .tables.fitting import fit_table as fit_table
 from .tables.model import TableModel as TableModel
-from .training.max_margin import max_margin as max_margin
+from .training.hard_margin import max_margin as max_margin

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.descent.descend import descend
-from widemargin.descent.result import Descent
+from widemargin.descent.descend import Descent, descend
 from widemargin.descent.verdicts import DEFAULT_TOL, Verdict
 from widemargin.files.atomic import check_writable
 

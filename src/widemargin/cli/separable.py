@@ -19,7 +19,7 @@ from widemargin.solvers.result import Status
 from widemargin.tables.numeric import LabelledRows, as_numbers, read_dataset
 from widemargin.tables.streaming import preview_parts
 from widemargin.tables.target import labelled
-from widemargin.training.max_margin import max_margin
+from widemargin.training.hard_margin import max_margin
 
 EXIT_CODES = {True: 0, False: 1, None: 3}
 ROWS_SHOWN = 12

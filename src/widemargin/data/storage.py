@@ -4,6 +4,9 @@ A loop asks for `row_length` and then for each `entry`. Numba picks the version 
 the loop, and the dense one vectorises like plain indexing.
 """
 
+import functools
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,7 +14,7 @@ from numba import types
 from numba.extending import overload
 
 from widemargin.runtime.arrays import Array, Floats, prefetch
-from widemargin.runtime.jit import jit_inner
+from widemargin.runtime.jit import Function, jit_inner
 
 
 class Csr(NamedTuple):
@@ -23,67 +26,44 @@ class Csr(NamedTuple):
 Storage: TypeAlias = Array | Csr
 
 
-def row_length(X: Storage, row: int) -> int:
+def _by_storage(dense: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Decorates the version for CSR, with that for an array. Only compiled code may call it."""
+
+    def register(for_csr: Function) -> Function:
+        def choose(X: Any, *_: Any) -> Any:
+            return dense if isinstance(X, types.Array) else for_csr
+
+        overload(for_csr, strict=False)(functools.wraps(for_csr)(choose))
+        return for_csr
+
+    return register
+
+
+@_by_storage(lambda X, row: X.shape[1])
+def row_length(X: Any, row: int) -> int:
     """How many entries the row stores."""
-    raise TypeError("row_length exists only in compiled code")
+    return X.indptr[row + 1] - X.indptr[row]  # type: ignore[no-any-return]
 
 
-def entry(X: Storage, row: int, position: int) -> tuple[int, float]:
+@_by_storage(lambda X, row, position: (position, np.float64(X[row, position])))
+def entry(X: Any, row: int, position: int) -> tuple[Any, float]:
     """The column and the float64 value of one of the row's stored entries."""
-    raise TypeError("entry exists only in compiled code")
+    at = np.uintp(X.indptr[row] + position)  # unsigned indices skip the check for negative ones
+    return np.uintp(X.indices[at]), np.float64(X.data[at])
 
 
-def set_entry(X: Storage, row: int, position: int, value: float) -> None:
-    raise TypeError("set_entry exists only in compiled code")
+@_by_storage(lambda X, row, position, value: operator.setitem(X, (row, position), value))
+def set_entry(X: Any, row: int, position: int, value: float) -> None:
+    X.data[np.uintp(X.indptr[row] + position)] = value
 
 
-def prefetch_row(X: Storage, row: int, later: int) -> None:
+@_by_storage(lambda X, row, later: prefetch(X[row], 0))
+def prefetch_row(X: Any, row: int, later: int) -> None:
     """Start loading a row's first entries, and what is needed to find a later row's."""
-    raise TypeError("prefetch_row exists only in compiled code")
-
-
-@overload(prefetch_row, strict=False)  # type: ignore[untyped-decorator]
-def _prefetch_row(X: Any, row: Any, later: Any) -> Any:
-    if isinstance(X, types.Array):
-        return lambda X, row, later: prefetch(X[row], 0)
-
-    def sparse_row(X: Any, row: Any, later: Any) -> None:
-        prefetch(X.indptr, later)
-        for at in range(X.indptr[row], min(X.indptr[row + 1] + 7, X.indptr[row] + 64), 8):
-            prefetch(X.data, at)
-            prefetch(X.indices, at)
-
-    return sparse_row
-
-
-@overload(row_length, strict=False)  # type: ignore[untyped-decorator]
-def _row_length(X: Any, row: Any) -> Any:
-    if isinstance(X, types.Array):
-        return lambda X, row: X.shape[1]
-    return lambda X, row: X.indptr[row + 1] - X.indptr[row]
-
-
-@overload(entry, strict=False)  # type: ignore[untyped-decorator]
-def _entry(X: Any, row: Any, position: Any) -> Any:
-    if isinstance(X, types.Array):
-        return lambda X, row, position: (position, np.float64(X[row, position]))
-
-    def sparse_entry(X: Any, row: Any, position: Any) -> Any:
-        at = np.uintp(X.indptr[row] + position)  # unsigned indices skip the check for negative ones
-        return np.uintp(X.indices[at]), np.float64(X.data[at])
-
-    return sparse_entry
-
-
-@overload(set_entry, strict=False)  # type: ignore[untyped-decorator]
-def _set_entry(X: Any, row: Any, position: Any, value: Any) -> Any:
-    def in_array(X: Any, row: Any, position: Any, value: Any) -> None:
-        X[row, position] = value
-
-    def in_csr(X: Any, row: Any, position: Any, value: Any) -> None:
-        X.data[np.uintp(X.indptr[row] + position)] = value
-
-    return in_array if isinstance(X, types.Array) else in_csr
+    prefetch(X.indptr, later)
+    for at in range(X.indptr[row], min(X.indptr[row + 1] + 7, X.indptr[row] + 64), 8):
+        prefetch(X.data, at)
+        prefetch(X.indices, at)
 
 
 @jit_inner

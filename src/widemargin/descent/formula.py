@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.errors import import_extra
-from widemargin.runtime.forks import cached_property
+from widemargin.runtime.threads import cached_property
 
 sympy = import_extra("sympy", "formula", "A formula")
 

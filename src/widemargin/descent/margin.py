@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widemargin.data.labels import two_classes
+from widemargin.data.dataset import two_classes
 from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows, as_rows
 from widemargin.descent.rules import Rule, Schedule, Sign, drive, step_sizes

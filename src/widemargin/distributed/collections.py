@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from scipy import sparse
 
-from widemargin.data.labels import as_labels
+from widemargin.data.dataset import as_labels
 from widemargin.data.rows import as_rows
 from widemargin.distributed.chunks import Chunk, Chunks, is_dask
 from widemargin.runtime.arrays import Array, Floats

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.data.dataset import Dataset
-from widemargin.data.labels import MAX_CLASSES, find_classes
+from widemargin.data.dataset import MAX_CLASSES, Dataset, find_classes
 from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Names, Rows
 from widemargin.distributed.chunks import Chunk, Chunks

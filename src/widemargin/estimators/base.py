@@ -3,10 +3,12 @@
 Estimators are dataclasses, whose generated __init__ is just what scikit-learn asks for.
 """
 
+import functools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Number
 from typing import Any, ClassVar, Self
 
@@ -14,15 +16,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.data.dataset import Dataset
+from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import is_dask
-from widemargin.distributed.collections import collected, lazy_on_dask
+from widemargin.distributed.collections import collected, lazy_on_dask, side_by_side
 from widemargin.distributed.survey import Survey
 from widemargin.estimators.validation import check_chunks, check_dataset, check_rows
 from widemargin.files.model_file import SavedEstimator
@@ -31,7 +34,7 @@ from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import warn
 from widemargin.runtime.progress import Progress
-from widemargin.runtime.threads import thread_count
+from widemargin.runtime.threads import Workers, thread_count
 from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings, solving
 from widemargin.training.fit import fit
@@ -47,6 +50,7 @@ from widemargin.training.spec import (
     one_of,
     rules_for,
 )
+from widemargin.training.validation import explained
 
 OWN_RULES: dict[str, ParameterRule] = {
     "break_ties": BOOLEAN,
@@ -88,9 +92,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 dataset = check_dataset(draft, spec, *collected(X, y, sample_weight))
             previous = vars(self).get("_fit") if vars(self).get("warm_start") else None
             draft._adopt(found := fit(dataset, spec, settings, previous), spec, dataset)
-            if (
-                certificate := found.predictor.certificate
-            ) and certificate.status != Status.OPTIMAL:
+            if (certificate := found.certificate).status != Status.OPTIMAL:
                 warn(certificate.shortfall + _advice(spec, certificate), ConvergenceWarning)
         return self
 
@@ -125,6 +127,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__ = draft.__dict__
 
     @classmethod
+    @functools.cache
     def _rules(cls) -> dict[str, ParameterRule]:
         return rules_for(cls._kind, cls._own_rules)
 
@@ -232,3 +235,29 @@ def hyperplanes(planes: Any, intercepts: Floats) -> Any:
     planes = Rows(planes).dense()
     found = [Hyperplane(w, b) if w.any() else None for w, b in zip(planes, intercepts, strict=True)]
     return found[0] if len(found) == 1 else found
+
+
+def score(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """A classifier's accuracy, or a regressor's R². On a Dask collection it takes one pass."""
+    if not is_dask(X):
+        mixin = ClassifierMixin if is_classifier(self) else RegressorMixin
+        return float(mixin.score(self, X, y, sample_weight))
+    with Workers(thread_count(self.n_jobs)):
+        parts = [
+            part for part in side_by_side(X, y, sample_weight).map(partial(_errors, self)) if part
+        ]
+    total, _, deviation = Moments.pooled([moments for _, moments in parts])
+    error = sum(error for error, _ in parts) / float(total[0])
+    return 1 - error if is_classifier(self) else explained(error, float(deviation[0]) ** 2)
+
+
+def _errors(model: Any, blocks: tuple[Any, Any, Any]) -> tuple[float, Moments] | None:
+    """A chunk's weighted sum of errors, and its target's moments."""
+    X, y = blocks[0], np.ravel(blocks[1])
+    weights = np.ones(len(y)) * (1.0 if blocks[2] is None else np.asarray(blocks[2]))
+    if not weights.any():
+        return None
+    if is_classifier(model):
+        return float(weights @ (model.predict(X) != y)), Moments(weights.sum(), *np.zeros((2, 1)))
+    moments = column_moments(Rows(y[:, None].astype(np.float64)), weights)
+    return float(weights @ (model.predict(X) - y) ** 2), Moments(weights.sum(), *moments)

@@ -18,8 +18,7 @@ from widemargin.data.dataset import Dataset
 from widemargin.data.rows import Rows
 from widemargin.distributed.collections import lazy_on_dask
 from widemargin.distributed.survey import Survey
-from widemargin.estimators.base import Estimator, hyperplanes, in_sparse_interface
-from widemargin.estimators.scoring import score
+from widemargin.estimators.base import Estimator, hyperplanes, in_sparse_interface, score
 from widemargin.files.model_file import SavedEstimator
 from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Array, Floats
@@ -55,13 +54,10 @@ class KernelEstimator(Estimator):
             self.shape_fit_ = getattr(at_hand.rows, "shape", (len(dataset),))
         else:
             self.shape_fit_ = len(dataset), found.predictor.n_columns
-        self.fit_status_ = int(getattr(self.certificate_, "status", None) != Status.OPTIMAL)
-        self.n_iter_: Any = (
-            int(found.iterations[0])
-            if dataset.classes is None
-            else found.iterations.astype(np.int32)
-        )
+        self.fit_status_ = int(found.certificate.status != Status.OPTIMAL)
+        self.n_iter_: Any = int(found.iterations[0])
         if dataset.classes is not None:
+            self.n_iter_ = found.iterations.astype(np.int32)
             self.class_weight_ = at_hand.class_weights(spec.class_weight)
 
     def _hold(self, predictor: Predictor) -> None:
@@ -161,12 +157,8 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
     @property
     def probB_(self) -> Floats:
         """LIBSVM's B for each pair. With two classes its score has the opposite sign to ours."""
-        calibration = self._predictor().calibration
-        return (
-            (1 if len(self.classes_) == 2 else -1) * calibration.offsets
-            if calibration
-            else np.empty(0)
-        )
+        calibration, sign = self._predictor().calibration, 1 if len(self.classes_) == 2 else -1
+        return sign * calibration.offsets if calibration else np.empty(0)
 
     @property
     def margin_(self) -> Any:

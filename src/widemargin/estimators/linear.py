@@ -8,21 +8,15 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from widemargin.data.dataset import Dataset
-from widemargin.data.labels import as_labels
+from widemargin.data.dataset import Dataset, as_labels
 from widemargin.data.rows import as_rows
 from widemargin.distributed.collections import lazy_on_dask
 from widemargin.distributed.survey import Survey
-from widemargin.estimators.base import Estimator, hyperplanes, in_sparse_interface
-from widemargin.estimators.scoring import score
+from widemargin.estimators.base import Estimator, hyperplanes, in_sparse_interface, score
 from widemargin.estimators.validation import check_classes
 from widemargin.models.predictor import LinearModel, Predictor
 from widemargin.runtime.arrays import Floats
-from widemargin.training.spec import (
-    Fit,
-    Kind,
-    ModelSpec,
-)
+from widemargin.training.spec import Fit, Kind, ModelSpec
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

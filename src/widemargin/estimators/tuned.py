@@ -18,15 +18,14 @@ from widemargin.data.dataset import Dataset
 from widemargin.data.duplicates import row_groups
 from widemargin.data.rows import Rows
 from widemargin.distributed.collections import collected
-from widemargin.estimators.base import OWN_RULES, Estimator
+from widemargin.estimators.base import OWN_RULES, Estimator, score
 from widemargin.estimators.kernel import SVC, SVR, has_probabilities, wants_probabilities
-from widemargin.estimators.scoring import score
 from widemargin.estimators.validation import check_dataset
 from widemargin.files.model_file import SavedEstimator
 from widemargin.kernels.functions import KINDS
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import warn
-from widemargin.runtime.forks import cached_property
+from widemargin.runtime.threads import cached_property
 from widemargin.training.spec import POSITIVE, Kind, ModelSpec, ParameterRule, either, one_of
 from widemargin.training.validation import Fold
 from widemargin.tuning.result import Search, Tried

@@ -8,8 +8,7 @@ from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from widemargin.data.dataset import Dataset
-from widemargin.data.labels import as_labels, find_classes
+from widemargin.data.dataset import Dataset, as_labels, find_classes
 from widemargin.data.rows import Rows, as_rows
 from widemargin.distributed.chunks import is_dask
 from widemargin.distributed.collections import as_chunks

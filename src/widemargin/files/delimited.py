@@ -8,13 +8,7 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from widemargin.files.layout import (
-    Layout,
-    find_layout,
-    find_ragged_line,
-    kept_names,
-)
-from widemargin.files.separators import as_strict_csv
+from widemargin.files.layout import Layout, as_strict_csv, find_layout, find_ragged_line, kept_names
 from widemargin.files.table import Dialect, Expected, Reading, Table, stripped
 from widemargin.runtime.arrays import Indices
 from widemargin.runtime.threads import thread_map

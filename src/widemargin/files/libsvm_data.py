@@ -52,10 +52,8 @@ class LibsvmData:
         return len(self.y)
 
     def shifted(self, offset: int) -> "LibsvmData":
-        arrays, (height, width) = (
-            (self.X.data, self.X.indices + offset, self.X.indptr),
-            self.X.shape,
-        )
+        arrays = (self.X.data, self.X.indices + offset, self.X.indptr)
+        (height, width) = self.X.shape
         return LibsvmData(sparse.csr_array(arrays, (height, width + offset)), self.y, self.lines)
 
     @property

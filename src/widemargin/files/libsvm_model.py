@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from widemargin.data.labels import MAX_CLASSES
+from widemargin.data.dataset import MAX_CLASSES
 from widemargin.data.rows import Rows
 from widemargin.files.atomic import replacing
 from widemargin.files.libsvm_data import LibsvmData, parse_libsvm
@@ -117,11 +117,8 @@ def _parse(
             raise ValueError(f"{key} should have {count} finite numbers")
         return values
 
-    svm_type, name, size = (
-        header["svm_type"][0],
-        header["kernel_type"][0],
-        int(header["nr_class"][0]),
-    )
+    svm_type, name = header["svm_type"][0], header["kernel_type"][0]
+    size = int(header["nr_class"][0])
     if svm_type not in ESTIMATORS or name not in KERNELS or not 2 <= size <= MAX_CLASSES:
         raise ValueError(f"{svm_type} with a {name} kernel and {size} classes is not supported")
     if len(lines) != (total := int(header["total_sv"][0])):

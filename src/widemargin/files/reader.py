@@ -14,13 +14,7 @@ from widemargin.files import source
 from widemargin.files.arff import looks_like_arff, read_arff
 from widemargin.files.delimited import read_delimited
 from widemargin.files.libsvm_data import OPENING, LibsvmData, looks_like_libsvm, parse_blocks
-from widemargin.files.parquet_set import (
-    PARQUET_SIGNATURE,
-    PART_CELLS,
-    Part,
-    is_parquet,
-    parts_of,
-)
+from widemargin.files.parquet_set import PARQUET_SIGNATURE, PART_CELLS, Part, is_parquet, parts_of
 from widemargin.files.source import (
     blocks_of,
     byte_blocks,

@@ -12,8 +12,7 @@ import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook
 
 from widemargin.files.cells import decimal_mark, is_missing, parse_numbers
-from widemargin.files.layout import kept_names, layout_of
-from widemargin.files.separators import RECORDS_SAMPLED, Record
+from widemargin.files.layout import RECORDS_SAMPLED, Record, kept_names, layout_of
 from widemargin.files.source import check_size
 from widemargin.files.table import Dialect, Expected, Reading, Table, stripped
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import blas
 
-from widemargin.data.labels import two_classes
+from widemargin.data.dataset import two_classes
 from widemargin.data.rows import Rows, as_rows
 from widemargin.data.scan import accurate_scores
 from widemargin.runtime.arrays import Floats

@@ -179,10 +179,8 @@ class KernelRows(NamedTuple):
     def lazy(cls, kernel: Kernel, side: Side, n_columns: int) -> "KernelRows":
         count, precision = len(side.places), side.halves.dtype
         height = min(count, STORE_VALUES // count)
-        memory, slots = (
-            aligned(ROOM + n_columns + 2 + height, precision, count),
-            np.empty(count + 1, int),
-        )
+        memory = aligned(ROOM + n_columns + 2 + height, precision, count)
+        slots = np.empty(count + 1, int)
         columns = memory[1 + ROOM : -height]
         lazy = cls(memory[-height:], slots, memory[0], kernel, columns, memory[1 : 1 + ROOM])
         _prepare(lazy, side, memory[:1])

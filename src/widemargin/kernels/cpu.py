@@ -17,9 +17,8 @@ from widemargin.kernels.functions import FAR, Kernel
 from widemargin.kernels.matrix import APPLY_COST, SERIAL, Cache, KernelMatrix, Precision, RowBlock
 from widemargin.kernels.tiles import Output, Scratch, Side, sweep_tiles
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.forks import cached_property
 from widemargin.runtime.simd import MOST_LANES
-from widemargin.runtime.threads import Workers
+from widemargin.runtime.threads import Workers, cached_property
 
 FLAT = 1e-3  # the kernel's variation over its level; float32 keeps four digits of that
 CACHE_FROM = 180  # entries in a row

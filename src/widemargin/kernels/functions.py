@@ -102,10 +102,7 @@ def _power_errors(squares: Floats, power: int) -> Floats:
 # Model files store a place in this list, so new functions go last.
 FUNCTIONS = (
     KernelFunction(
-        "linear",
-        _linear,
-        lambda _, halves: _power_errors(2 * halves, 1),
-        libsvm_name="linear",
+        "linear", _linear, lambda _, halves: _power_errors(2 * halves, 1), libsvm_name="linear"
     ),
     KernelFunction(
         "poly",

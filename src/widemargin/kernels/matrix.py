@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.deadline import Deadline
-from widemargin.runtime.forks import cached_property
-from widemargin.runtime.threads import Workers
+from widemargin.runtime.threads import Workers, cached_property
 
 Precision: TypeAlias = type[np.float32] | type[np.float64]
 Cache: TypeAlias = tuple[Array, Indices]  # a store, and the place in it for each kernel row
@@ -60,6 +59,14 @@ class RowBlock(ABC):
         """
 
 
+class Resources(Protocol):
+    @property
+    def workers(self) -> Workers: ...
+
+    @property
+    def deadline(self) -> Deadline: ...
+
+
 class KernelMatrix(ABC):
     """The kernel between the rows of one data set."""
 
@@ -88,8 +95,7 @@ class KernelMatrix(ABC):
         coefficients: Floats,
         targets: Indices,
         precision: Precision,
-        workers: Workers,
-        deadline: Deadline,
+        resources: Resources,
     ) -> Floats:
         """Σ coefficientᵢ·K(sourceᵢ, target) for each target, in bounded memory."""
         sums, length = np.zeros(len(targets)), max(1024, BLOCK_ENTRIES // self.row_entries)
@@ -100,8 +106,10 @@ class KernelMatrix(ABC):
             for start in range(0, len(sources), height):
                 chosen = slice(start, start + height)
                 block = self.row_block(sources[chosen], precision)
-                sums[first : first + length] += block.product(coefficients[chosen], part, workers)
-                deadline.raise_if_abandoned()
+                sums[first : first + length] += block.product(
+                    coefficients[chosen], part, resources.workers
+                )
+                resources.deadline.raise_if_abandoned()
         return sums
 
 

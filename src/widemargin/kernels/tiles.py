@@ -7,8 +7,6 @@ multiplication for all of them, and its zeros cost nothing.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import overload
 
 from widemargin.data.storage import Storage, entry, row_length
 from widemargin.kernels.functions import Kernel, kernel_values
@@ -121,24 +119,13 @@ def _times_strips(X: Storage, row: int, scratch: Scratch) -> Any:
     n_pairs = length // 2 if ARE_REGISTERS_WIDE else 0
     for pair in range(n_pairs):
         column, value = entry(X, row, 2 * pair)
-        even = even + value * load(strips, _strip(X, strip_of, column), 0)
+        even = even + value * load(strips, strip_of[column], 0)
         column, value = entry(X, row, 2 * pair + 1)
-        odd = odd + value * load(strips, _strip(X, strip_of, column), 0)
+        odd = odd + value * load(strips, strip_of[column], 0)
     for position in range(2 * n_pairs, length):
         column, value = entry(X, row, position)
-        even = even + value * load(strips, _strip(X, strip_of, column), 0)
+        even = even + value * load(strips, strip_of[column], 0)
     return even + odd
-
-
-def _strip(X: Storage, strip_of: Array, column: int) -> int:
-    raise TypeError("_strip exists only in compiled code")
-
-
-@overload(_strip, strict=False)  # type: ignore[untyped-decorator]
-def _find_strip(X: Any, strip_of: Any, column: Any) -> Any:
-    if isinstance(X, types.Array):  # the first target took the columns in order
-        return lambda X, strip_of, column: column + 1
-    return lambda X, strip_of, column: strip_of[column]
 
 
 @jit_part

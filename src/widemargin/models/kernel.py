@@ -13,8 +13,7 @@ from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.matrix import RowBlock, choose_precision
 from widemargin.models.one_vs_one import PairwiseSupport, class_scores, combine, pair_table
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.forks import cached_property
-from widemargin.runtime.threads import Workers, single_threaded_blas
+from widemargin.runtime.threads import Workers, cached_property, single_threaded_blas
 
 # Rows are scored in chunks of about this many multiplications: enough to fill tiles and repay a
 # thread, and few enough to share out evenly and answer Ctrl-C.

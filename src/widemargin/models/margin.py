@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from widemargin.data.labels import two_classes
+from widemargin.data.dataset import two_classes
 from widemargin.data.rows import as_rows
 from widemargin.distributed.chunks import is_chunked
 from widemargin.distributed.collections import as_chunks

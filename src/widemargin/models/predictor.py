@@ -13,8 +13,7 @@ from widemargin.models.kernel import KernelModel
 from widemargin.models.one_vs_one import decisions_from, leads, pair_table
 from widemargin.models.probability import Calibration
 from widemargin.runtime.arrays import Array, Floats
-from widemargin.runtime.forks import cached_property
-from widemargin.runtime.threads import single_threaded_blas
+from widemargin.runtime.threads import cached_property, single_threaded_blas
 from widemargin.solvers.result import Certificate
 
 SCORES_AT_ONCE = 1 << 23  # many classes make far more scores than there are rows

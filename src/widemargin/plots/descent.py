@@ -8,9 +8,9 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from widemargin.descent.descend import Descent
 from widemargin.descent.margin import MarginDescent
 from widemargin.descent.objective import Objective
-from widemargin.descent.result import Descent
 from widemargin.descent.step_map import StepMap
 from widemargin.descent.verdicts import Verdict, lengths
 from widemargin.plots.figure import BLUE, GREY, INK, ORANGE, literal, new_figure

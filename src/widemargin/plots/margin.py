@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from widemargin.data.labels import two_classes
+from widemargin.data.dataset import two_classes
 from widemargin.data.rows import Rows, as_rows
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.models.margin import MarginResult

@@ -15,7 +15,7 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
-from widemargin.runtime.forks import hold_across_fork
+from widemargin.runtime.threads import hold_across_fork
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -1,4 +1,7 @@
-"""How many threads a job and its BLAS may use, and the ways to share work among them."""
+"""How many threads a job and its BLAS may use, and the ways to share work among them.
+
+A forked child has none of the other threads, so no lock may be held across a fork.
+"""
 
 import functools
 import os
@@ -14,7 +17,9 @@ from typing import Any, Self, TypeVar
 import joblib
 from threadpoolctl import ThreadpoolController
 
-from widemargin.runtime.forks import after_fork, hold_across_fork
+Value = TypeVar("Value")
+
+_register: Callable[..., None] = getattr(os, "register_at_fork", lambda **_: None)  # not on Windows
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,6 +30,24 @@ _budget: ContextVar[int | None] = ContextVar("threads", default=None)
 _lock = threading.Lock()
 _limit = ExitStack()
 _holders: set[object] = set()
+
+
+def hold_across_fork(lock: Any) -> None:
+    """Make a fork wait until the lock is free."""
+    _register(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+def after_fork(reset: Callable[[], None]) -> None:
+    """Call `reset` in each child."""
+    _register(after_in_child=reset)
+
+
+class cached_property(functools.cached_property[Value]):
+    """The standard one, which in Python 3.11 holds a lock for all instances while it computes."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        super().__init__(compute)
+        after_fork(lambda: setattr(self, "lock", threading.RLock()))
 
 
 def thread_count(n_jobs: int | None = None) -> int:

@@ -72,10 +72,10 @@ class Certificate:
     def joint(cls, parts: Sequence["Certificate"]) -> "Certificate":
         """The certificate of several independent problems, taken as one."""
         return cls(
-            status=max((part.status for part in parts), key=STATUSES.index, default=Status.OPTIMAL),
+            status=max((part.status for part in parts), key=STATUSES.index),
             primal_objective=sum(part.primal_objective for part in parts),
             dual_objective=sum(part.dual_objective for part in parts),
-            violation=max((part.violation for part in parts), default=0.0),
+            violation=max(part.violation for part in parts),
             sample_size=next((part.sample_size for part in parts if part.sample_size), None),
         )
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.forks import cached_property
+from widemargin.runtime.threads import cached_property
 from widemargin.tables.columns import Cells
 from widemargin.tables.statistics import Spread
 

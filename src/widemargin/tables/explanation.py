@@ -12,8 +12,7 @@ from widemargin.files.table import Reading
 from widemargin.geometry.scaling import ScaleDiagnosis, diagnose_scale
 from widemargin.models.one_vs_one import class_pairs, leads
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.forks import cached_property
-from widemargin.runtime.threads import thread_count
+from widemargin.runtime.threads import cached_property, thread_count
 from widemargin.tables.audit import Audit
 from widemargin.tables.model import TableModel
 from widemargin.training.validation import accuracy, r_squared

@@ -156,6 +156,10 @@ class _Trained(NamedTuple):
     search: Search | None
     fit: Fit
 
+    def with_predictor(self, **changes: Any) -> "_Trained":
+        predictor = replace(self.model.predictor, **changes)
+        return self._replace(model=replace(self.model, predictor=predictor))
+
 
 class _Job:
     def __init__(
@@ -170,10 +174,8 @@ class _Job:
             reduce(Sums.then, runs).refuse_total(source.last_row)
         self.profiles = {fold: [look[fold] for look in looks if fold in look] for fold in folds}
         profiles, (cells, truths, _) = self.profiles[None], source.at_hand.piece
-        self.n_rows, self.is_streamed = (
-            sum(p.n_rows for p in profiles),
-            source.at_hand is not source,
-        )
+        self.n_rows = sum(p.n_rows for p in profiles)
+        self.is_streamed = source.at_hand is not source
         self.vocabulary = vocabularies(profiles, cells, truths, source.at_hand.groups)
         width = Encoder.learn(profiles, self.vocabulary, standardises=False).width
         density = (cells.numbers.size / len(truths) + len(cells.texts)) / width
@@ -208,7 +210,7 @@ class _Job:
                 answered += chain.from_iterable(self.source.map(answer))
                 if best is None:
                     best = self._standing_in(part, fold)
-                    if getattr(part.model.predictor.certificate, "status", 0) == Status.TIME_LIMIT:
+                    if part.fit.certificate.status == Status.TIME_LIMIT:
                         break
                     best = self._fit(None, deadline.cutoff(), part if n_folds == 1 else None)
         assert best is not None
@@ -217,11 +219,8 @@ class _Job:
         truths, answers, scores = map(np.concatenate, zip(*answered, strict=True))
         if self.is_streamed and self.options.probability:
             calibration = self._calibrate(truths, scores)
-            predictor = replace(best.model.predictor, calibration=calibration)
-            best, answers = (
-                best._replace(model=replace(best.model, predictor=predictor)),
-                calibration.winners(scores),
-            )
+            best = best.with_predictor(calibration=calibration)
+            answers = calibration.winners(scores)
         n_folds = n_folds if len(truths) == self.n_rows else 1
         return best, evaluate(self.seen.target, truths, answers, n_folds)
 
@@ -264,10 +263,8 @@ class _Job:
 
     def _standing_in(self, part: _Trained, fold: int) -> _Trained:
         """A fold's model, in place of one of all the rows for which there may be no time."""
-        size = getattr(part.model.predictor.certificate, "sample_size", None)
-        sampled = Certificate.of_sample(size or sum(p.n_rows for p in self.profiles[fold]))
-        predictor = replace(part.model.predictor, certificate=sampled)
-        return part._replace(model=replace(part.model, predictor=predictor))
+        size = part.fit.certificate.sample_size or sum(p.n_rows for p in self.profiles[fold])
+        return part.with_predictor(certificate=Certificate.of_sample(size))
 
     def _calibrate(self, codes: Indices, scores: Floats) -> Calibration:
         """On the held-out rows, since five more streamed fits would take five times as long."""

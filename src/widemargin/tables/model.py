@@ -20,8 +20,7 @@ from widemargin.models.predictor import Predictor
 from widemargin.models.validation import check_predictor, require
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import listed, warn
-from widemargin.runtime.forks import cached_property
-from widemargin.runtime.threads import thread_count
+from widemargin.runtime.threads import cached_property, thread_count
 from widemargin.solvers.result import Status
 from widemargin.tables.audit import Audit
 from widemargin.tables.columns import NumberColumn, Schema

@@ -92,10 +92,8 @@ class InMemory:
         self.groups = row_groups(cells.coded(), len(cells.texts))
         fold_ids = deal(truths, self.groups, max(FOLDS, count // HELD_OUT_ROWS), seed)
         is_small = count <= HELD_OUT_ROWS and len(np.unique(self.groups)) < HOLD_OUT_FROM
-        self.piece, self.n_folds = (
-            Piece(cells, truths, fold_ids),
-            1 + int(fold_ids.max()) * is_small,
-        )
+        self.piece = Piece(cells, truths, fold_ids)
+        self.n_folds = 1 + int(fold_ids.max()) * is_small
         self.last_row = labelled(seen.batch).place(count - 1, seen.target.name)
 
     @property

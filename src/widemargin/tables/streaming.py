@@ -17,7 +17,7 @@ from widemargin.files.cells import with_missing
 from widemargin.files.parquet_set import Part, joined_frames
 from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Array, Indices
-from widemargin.runtime.forks import cached_property
+from widemargin.runtime.threads import cached_property
 from widemargin.tables.columns import Schema
 from widemargin.tables.sources import (
     HELD_OUT_ROWS,

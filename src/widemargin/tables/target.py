@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from widemargin.data.labels import MAX_CLASSES
+from widemargin.data.dataset import MAX_CLASSES
 from widemargin.files.cells import by_value, is_missing, parse_numbers
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch
 from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.forks import cached_property
+from widemargin.runtime.threads import cached_property
 from widemargin.tables.columns import NumberColumn, as_text, may_ignore_case, text_keys
 
 # Numbers are taken for classes if there are this few, or this few that count up from 0 or 1.

@@ -89,12 +89,9 @@ def _fit_sigmoid(scores: Floats, signs: Floats, weights: Floats) -> tuple[float,
         if loss > lowest:
             step_s, step_o = step_s / 2, step_o / 2
             continue
-        slope, offset, lowest, ridge = (
-            tried_s,
-            tried_o,
-            loss,
-            1e-12 * (positive + negative) + 1e-100,
-        )
+        slope, offset = tried_s, tried_o
+        lowest = loss
+        ridge = 1e-12 * (positive + negative) + 1e-100
         step_s = (so * by_o - (oo + ridge) * by_s) / ((ss + ridge) * (oo + ridge) - so * so)
         step_s = max(step_s, LEAST_SLOPE - slope)
         step_o = -(by_o + so * step_s) / (oo + ridge)

@@ -1,10 +1,8 @@
 """Models with support vectors: the five kinds of soft margin, and the hard margin."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,21 +10,19 @@ from scipy import sparse
 from widemargin.data.dataset import Dataset
 from widemargin.data.duplicates import row_groups
 from widemargin.kernels.matrix import APPLY_COST
-from widemargin.models.one_vs_one import Coefficients, PairwiseSupport
-from widemargin.models.predictor import Predictor
-from widemargin.models.probability import Calibration
+from widemargin.models.one_vs_one import Coefficients
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.errors import warn
-from widemargin.runtime.forks import cached_property
+from widemargin.runtime.threads import cached_property
 from widemargin.solvers.dual.problem import Subproblems, coefficients_of, largest_nu
 from widemargin.solvers.dual.solution import DualSolutions
 from widemargin.solvers.result import STATUSES, Certificate, Status
 from widemargin.solvers.settings import Method, Settings
 from widemargin.training.calibration import Calibrator
 from widemargin.training.family import Family, SolvedBatch
-from widemargin.training.hard_margin import solve_hard_margins
+from widemargin.training.hard_margin import require_inner_product, solve_hard_margins
 from widemargin.training.kernel_data import KernelData
-from widemargin.training.one_vs_one import BinaryFits, ClassPairs
+from widemargin.training.one_vs_one import ClassPairs, PairFits
 from widemargin.training.scheduling import solve_each
 from widemargin.training.spec import Fit, ModelSpec
 from widemargin.training.validation import FOLDS
@@ -43,59 +39,47 @@ class KernelTrainer:
         self.costs = dataset.costs(spec.class_weight)
         if spec.kind == "nu_svc":
             _check_nu(dataset, self.costs, spec.nu)
-        if (
-            spec.is_hard_margin
-            and spec.function
-            and not spec.function.is_inner_product(spec.kernel_at(1))
-        ):
-            name = f"{spec.kernel} kernel" + " with coef0 < 0" * spec.function.is_polynomial
-            raise ValueError(
-                f"The {name} is not an inner product, so it has no hard margin. "
-                "Use another kernel, or a finite C."
-            )
+        if spec.is_hard_margin:
+            require_inner_product(spec)
         if not self.data.is_linear:
             self.data.matrix  # noqa: B018  (built before threads share it, or a sample is timed)
 
-    def fit(self, sample: Indices | None, settings: Settings, warm_start: Fit | None) -> Fit:
-        costs = (
-            self.costs
-            if sample is None
-            else replace(self.dataset, weights=self.costs).only(sample).weights
-        )
-        pairs, weightings, calibrator = ClassPairs(self.dataset, costs > 0), costs[None], None
-        if self.spec.calibration_seed is not None:
-            class_weights = self.dataset.class_weights(self.spec.class_weight) * (pairs.counts > 0)
-            calibrator = Calibrator(pairs, self._groups, class_weights, self.spec.calibration_seed)
+    def fit(
+        self,
+        sample: Indices | None,
+        settings: Settings,
+        warm_start: Fit | None,
+        *,
+        calibrates: bool = True,
+    ) -> Fit:
+        dataset, calibrator = self.dataset, None
+        costs = self.costs if sample is None else self.costs * (dataset.only(sample).weights > 0)
+        pairs, weightings = ClassPairs(dataset, costs > 0), costs[None]
+        takes_folds, fits = np.zeros(len(pairs), bool), PairFits(self.data, pairs)
+        if (seed := self.spec.calibration_seed) is not None and calibrates:
+            class_weights = dataset.class_weights(self.spec.class_weight) * (pairs.counts > 0)
+            calibrator = Calibrator(pairs, self._groups, class_weights, seed)
             weightings = costs * (calibrator.fold_ids != np.arange(-1, FOLDS)[:, None])
-        family = Family(
-            self.data,
-            pairs,
-            weightings,
-            settings,
-            takes_folds=calibrator.is_measured if calibrator else None,
-            warm_start=self._duals(warm_start, len(pairs)),
-        )
-        solve = partial(family.solve, partial(_read_off, self.spec, settings.tol, calibrator))
+            takes_folds = calibrator.is_measured
+        start, shape = None, (len(pairs), len(dataset))
+        if warm_start and (len(warm_start.iterations), warm_start.n_rows) == shape:
+            start = sparse.csr_array((warm_start.duals.values, warm_start.duals[:2]), shape)
+        family = Family(self.data, pairs, weightings, settings, takes_folds, start)
+        solve = partial(family.solve, partial(_read_off, fits, calibrator, settings.tol))
         if self.spec.is_hard_margin:
-            solve = partial(solve_hard_margins, family, calibrator)
-        fits = solve_each(solve, *family.schedule(settings))
-        return assemble(self.data, pairs, fits, calibrator.calibration if calibrator else None)
+            solve = partial(solve_hard_margins, family, fits, calibrator)
+        solve_each(solve, *family.schedule())
+        return fits.result(calibrator.calibration if calibrator else None)
 
     def certify_sample(self, found: Fit, size: int) -> Certificate:
         """On all the rows, if that is quick. With a C, a sample's solution is feasible for them."""
-        pairs, spec = ClassPairs(self.dataset, self.costs > 0), self.spec
-        work = pairs.sizes[found.duals.pairs].sum() * (self.data.matrix.row_entries + APPLY_COST)
-        if work + MEASURE_SETUP * len(pairs) > MEASURE_WORK or spec.kind not in (
-            "c_svc",
-            "epsilon_svr",
-        ):
+        sizes = ClassPairs(self.dataset, self.costs > 0).sizes
+        work = sizes[found.duals.pairs].sum() * (self.data.matrix.row_entries + APPLY_COST)
+        has_cost = self.spec.kind in ("c_svc", "epsilon_svr")
+        if not has_cost or work + MEASURE_SETUP * len(sizes) > MEASURE_WORK:
             return Certificate.of_sample(size)
-        idle, start = Settings(max_iter=0, method=Method.SMO), self._duals(found, len(pairs))
-        family = Family(self.data, pairs, self.costs[None], idle, warm_start=start)
-        fits = solve_each(
-            partial(family.solve, partial(_read_off, spec, 0, None)), *family.schedule(idle)
-        )
-        measured = Certificate.joint([fit.certificate for fit in fits])
+        idle = Settings(max_iter=0, method=Method.SMO)
+        measured = self.fit(None, idle, found, calibrates=False).certificate
         return replace(measured, status=Status.TIME_LIMIT, sample_size=size)
 
     @cached_property
@@ -104,50 +88,15 @@ class KernelTrainer:
         is_opaque = callable(self.spec.kernel)
         return np.arange(len(self.dataset)) if is_opaque else row_groups(self.data.rows)
 
-    def _duals(self, previous: Fit | None, n_pairs: int) -> Any:
-        shape = n_pairs, len(self.dataset)
-        if previous is None or (len(previous.iterations), previous.n_rows) != shape:
-            return None
-        return sparse.csr_array((previous.duals.values, previous.duals[:2]), shape)
-
-
-def assemble(
-    data: KernelData, pairs: ClassPairs, fits: Sequence[BinaryFits], calibration: Calibration | None
-) -> Fit:
-    dataset, nothing = data.dataset, Coefficients(pairs.used[:0], pairs.used[:0], np.empty(0))
-    intercepts, norms, iterations = (
-        pairs.walkovers.copy(),
-        np.zeros(len(pairs)),
-        np.zeros(len(pairs), np.intp),
-    )
-    for fit in fits:
-        intercepts[fit.places], norms[fit.places] = fit.intercepts, fit.norms
-        iterations[fit.places] = fit.iterations
-    found = Coefficients.joined([nothing, *(fit.coefficients for fit in fits)])
-    support = PairwiseSupport.gather(pairs.codes, dataset.n_classes, found)
-    planes = {place: w for fit in fits for place, w in fit.planes.items()}
-    predictor = Predictor(
-        len(dataset) if callable(data.spec.kernel) else dataset.rows.n_columns,
-        dataset.classes,
-        Certificate.joint([fit.certificate for fit in fits]),
-        calibration,
-        data.model(support, intercepts, norms, planes),
-        finds_outliers=data.spec.kind == "one_class",
-    )
-    duals = found._replace(values=np.concatenate([nothing.values, *(fit.duals for fit in fits)]))
-    return Fit(predictor, iterations, len(dataset), duals)
-
 
 def _read_off(
-    spec: ModelSpec, tol: float, calibrator: Calibrator | None, solved: SolvedBatch
-) -> BinaryFits:
+    fits: PairFits, calibrator: Calibrator | None, tol: float, solved: SolvedBatch
+) -> None:
     """The fits under the first weighting. The others go to the calibration."""
-    (places, _, n_weightings), parts, solutions, planes = solved
+    (places, parts, solutions, planes), spec = solved, fits.data.spec
     duals, outputs = coefficients_of(solutions.beta[0], len(parts.rows)), solutions.outputs[0]
-    scales, intercepts = (
-        np.ones(len(parts.starts) - 1),
-        -(solutions.rho[0, :, 0] + solutions.rho[0, :, -1]) / 2,
-    )
+    count, intercepts = len(places), -(solutions.rho[0, :, 0] + solutions.rho[0, :, -1]) / 2
+    scales = np.ones(len(intercepts))
     if spec.kind == "nu_svc":
         scales, intercepts = _rescale(parts, solutions, spec.nu, tol)
     elif spec.kind == "one_class":
@@ -155,30 +104,22 @@ def _read_off(
         # are outliers. They hold at most a share nu of the weight.
         rho = outputs.min(initial=-intercepts[0], where=duals < parts.weights)
         intercepts = solutions.errors[0] + 1e-13 * abs(rho) - rho
-    factors, count = parts.spread(scales), len(places)
-    if calibrator and n_weightings > 1:
-        calibrator.add_folds(places, parts, outputs * factors + parts.spread(intercepts))
+    if calibrator and len(scales) > count:
+        calibrator.add_folds(
+            places, parts, outputs * parts.spread(scales) + parts.spread(intercepts)
+        )
 
-    own = np.s_[0, :count]
-    support = (duals * factors)[: parts.starts[count]].nonzero()[0]
+    coefficients = duals[: parts.starts[count]] * parts.spread(scales)[: parts.starts[count]]
+    support = coefficients.nonzero()[0]
     owners = places[parts.starts.searchsorted(support, "right") - 1]
-    certificate = Certificate(
-        STATUSES[solutions.statuses[own].max()],
-        (objective := float(solutions.dual_objectives[own].sum()))
-        + float(solutions.gaps[own].sum()),
-        objective,
-        float(solutions.violations[own].max()),
-    )
-    return BinaryFits(
-        places,
-        Coefficients(owners, parts.rows[support], duals[support] * factors[support]),
-        duals[support],
-        intercepts[:count],
-        np.sqrt(np.maximum(solutions.squares[own], 0.0)) * np.abs(scales[:count]),
-        solutions.iterations[own],
-        certificate,
-        {int(places[k]): sparse.csr_array(w[None]) for k, w in planes.items() if k < count},
-    )
+    found = Coefficients(owners, parts.rows[support], coefficients[support])
+    fits.add(places[0], found, duals[support], solutions.certificate(count))
+    fits.intercepts[places] = intercepts[:count]
+    fits.iterations[places] = solutions.iterations[0, :count]
+    fits.norms[places] = (np.maximum(solutions.squares[0], 0.0) ** 0.5 * np.abs(scales))[:count]
+    fits.planes |= {
+        int(places[k]): sparse.csr_array(w[None]) for k, w in planes.items() if k < count
+    }
 
 
 def _rescale(
@@ -189,11 +130,8 @@ def _rescale(
     The violations and statuses are brought into line with them.
     """
     negative, positive = parts.class_totals(parts.weights)
-    (low, high), violations, statuses = (
-        solutions.rho[0].T,
-        solutions.violations[0],
-        solutions.statuses[0],
-    )
+    (low, high), violations = solutions.rho[0].T, solutions.violations[0]
+    statuses = solutions.statuses[0]
     # Class weights can push nu past what is feasible. The light class is then wholly inside the
     # margin, and any ρ beyond it is optimal, so the excess moves the boundary on towards it.
     excess = np.maximum(1 - largest_nu(negative, positive) / nu, 0) * (high - low)
@@ -213,10 +151,8 @@ def _check_nu(dataset: Dataset, costs: Floats, nu: float) -> None:
     def limit(weights: Floats) -> tuple[float, str]:
         totals = np.bincount(dataset.targets, weights)
         ends = [np.where(totals > 0, totals, np.inf).argmin(), totals.argmax()]
-        (light, heavy), largest = (
-            np.asarray(dataset.classes)[ends].tolist(),
-            largest_nu(*totals[ends]),
-        )
+        (light, heavy) = np.asarray(dataset.classes)[ends].tolist()
+        largest = largest_nu(*totals[ends])
         digits = 10 ** (5 - math.floor(math.log10(largest)))  # rounded down, so that it can be used
         return largest * (1 + 1e-12), (
             f"class {light!r} is too small beside class {heavy!r}. "

@@ -19,7 +19,7 @@ from widemargin.models.kernel import KernelModel, stored_planes
 from widemargin.models.one_vs_one import PairwiseSupport
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.errors import ScaleWarning, warn
-from widemargin.runtime.forks import cached_property
+from widemargin.runtime.threads import cached_property
 from widemargin.solvers.dual.decomposition import OVERFLOW
 from widemargin.solvers.settings import Settings
 from widemargin.training.spec import ModelSpec
@@ -62,18 +62,12 @@ class KernelData:
         )
 
     def outputs(
-        self,
-        support: Indices,
-        coefficients: Floats,
-        w: Floats | None,
-        rows: Indices,
-        settings: Settings,
+        self, support: Indices, values: Floats, w: Floats | None, rows: Indices, settings: Settings
     ) -> Floats:
-        """Σ coefficientᵢ·K(supportᵢ, row) for some of the rows, or w·row if w is known."""
+        """Σ valueᵢ·K(supportᵢ, row) for some of the rows, or w·row if w is known."""
         if w is not None:
             return np.asarray(self.rows.take(rows).times(w))
-        workers, deadline = settings.workers, settings.deadline
-        return self.matrix.product(support, coefficients, rows, np.float64, workers, deadline)
+        return self.matrix.product(support, values, rows, np.float64, settings)
 
     def model(
         self, support: PairwiseSupport, intercepts: Floats, norms: Floats, planes: dict[int, Any]

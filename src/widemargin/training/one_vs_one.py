@@ -7,36 +7,29 @@ gathered into bands, and one stored kernel matrix between two bands serves all t
 import functools
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from widemargin.data.dataset import Dataset
 from widemargin.kernels.matrix import KernelMatrix, choose_precision
-from widemargin.models.one_vs_one import Coefficients, pair_table
+from widemargin.models.one_vs_one import Coefficients, PairwiseSupport, pair_table
+from widemargin.models.predictor import Predictor
+from widemargin.models.probability import Calibration
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.forks import cached_property
+from widemargin.runtime.threads import cached_property
 from widemargin.solvers.dual.problem import Subproblems
-from widemargin.solvers.result import Certificate
+from widemargin.solvers.dual.stored import StoredMatrix
+from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
+from widemargin.training.kernel_data import KernelData
+from widemargin.training.method import can_store
+from widemargin.training.spec import Fit
 
 BAND_ROWS, BAND_CLASSES = 768, 12  # so that a batch stays in the CPU's cache, and soon ends
 THREADED_FROM = 600  # rows in an average batch; smaller ones spend their time holding the GIL
 LEAST_BATCHES = 32  # of larger pairs, which share only the cost of stating them
 BLOCK_VALUES = 1 << 20  # of a stored matrix, computed between looks at the deadline
-
-
-class BinaryFits(NamedTuple):
-    """Σ coefficientᵢ·K(rowᵢ, x) + intercept, for each of some pairs of classes."""
-
-    places: Indices
-    coefficients: Coefficients
-    duals: Floats  # the coefficients' values before any rescaling
-    intercepts: Floats
-    norms: Floats  # ‖w‖
-    iterations: Indices
-    certificate: Certificate
-    planes: dict[int, Any]  # see `KernelData.model`
 
 
 class ClassPairs:
@@ -111,7 +104,22 @@ class StoredKernel:
         room = cache_bytes // (8 * min(BAND_ROWS, int(pairs.counts.max())) ** 2)
         self._within = functools.lru_cache(room)(self._whole_class)
 
-    def of(self, places: Indices, settings: Settings) -> tuple[Array, Indices]:
+    def of(self, places: Indices, wanted: Indices, settings: Settings) -> StoredMatrix | None:
+        """For these pairs, whose rows are `wanted`, unless double precision makes it too large."""
+        size = self.pairs.sizes[places].max()
+        if (
+            self.precision is np.float64
+            and size > BAND_ROWS
+            and not can_store(2**0.5 * size, settings)
+        ):
+            return None
+        K, rows = self._values(places, settings)
+        where = np.empty(len(self.pairs.dataset), np.intp)
+        where[rows] = np.arange(len(rows))
+        roundoff = 2.0**-53 * float(self.matrix.error_bounds(rows).mean())
+        return StoredMatrix(K, where[wanted], roundoff, len(places))
+
+    def _values(self, places: Indices, settings: Settings) -> tuple[Array, Indices]:
         """A matrix that has these pairs' blocks on and above its diagonal, and its rows."""
         left, right = map(np.unique, np.sort(self.pairs.table[:, places], axis=0))
         rows = self.pairs.members(classes := np.union1d(left, right))
@@ -133,3 +141,32 @@ class StoredKernel:
     def _whole_class(self, code: int) -> Array:
         block = self.matrix.row_block(self.pairs.members(np.array([code])), self._computed_in)
         return block.block(block)
+
+
+class PairFits:
+    """Each pair's Σ coefficientᵢ·K(rowᵢ, x) + intercept, collected as its batch ends."""
+
+    def __init__(self, data: KernelData, pairs: ClassPairs) -> None:
+        self.data, self.pairs, self.intercepts = data, pairs, pairs.walkovers.copy()
+        self.norms, self.iterations = np.zeros(len(pairs)), np.zeros(len(pairs), np.intp)
+        self.planes: dict[int, Any] = {}  # see `KernelData.model`
+        nothing = Coefficients(pairs.used[:0], pairs.used[:0], np.empty(0))
+        self._batches = {-1: (nothing, nothing.values, Certificate(Status.OPTIMAL, 0.0, 0.0, 0.0))}
+
+    def add(self, first: int, found: Coefficients, duals: Floats, certificate: Certificate) -> None:
+        """A batch, by its first pair. The `duals` are the coefficients before any rescaling."""
+        self._batches[first] = found, duals, certificate
+
+    def result(self, calibration: Calibration | None = None) -> Fit:
+        parts, duals, certificates = zip(
+            *map(self._batches.get, sorted(self._batches)), strict=True
+        )
+        dataset, spec, found = self.data.dataset, self.data.spec, Coefficients.joined(parts)
+        support = PairwiseSupport.gather(self.pairs.codes, dataset.n_classes, found)
+        model = self.data.model(support, self.intercepts, self.norms, self.planes)
+        width = len(dataset) if callable(spec.kernel) else dataset.rows.n_columns
+        facts = width, dataset.classes, Certificate.joint(certificates), calibration
+        predictor = Predictor(*facts, model, finds_outliers=spec.kind == "one_class")
+        return Fit(
+            predictor, self.iterations, len(dataset), found._replace(values=np.concatenate(duals))
+        )

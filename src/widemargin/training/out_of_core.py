@@ -17,11 +17,10 @@ from widemargin.solvers.linear.solve import WARM_PULL, first_pull
 from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Method, Settings
 from widemargin.training.hard_margin import labels_of, linear_margin
-from widemargin.training.kernel import assemble
 from widemargin.training.kernel_data import KernelData
 from widemargin.training.linear import LinearTrainer, linear_fit, previous_weights
 from widemargin.training.method import choose_method
-from widemargin.training.one_vs_one import ClassPairs
+from widemargin.training.one_vs_one import ClassPairs, PairFits
 from widemargin.training.scheduling import solve_each, with_grace
 from widemargin.training.spec import Fit, ModelSpec
 
@@ -76,21 +75,16 @@ def _fit_hard_margin(survey: Survey, spec: ModelSpec, settings: Settings) -> Fit
     wanted = list(map(tuple, survey.labels[pairs.table.T[places]].tolist()))
     solve = partial(solve_hard_margin, deadline=deadline)
     held, solved = solve_in_passes(survey, wanted, spec.fit_intercept, solve, deadline)
-    # A pair with a witness goes first, since the passes stop for it and leave the others undecided.
-    by_place = sorted(
-        zip(places, solved, strict=True), key=lambda x: x[1].solution.status != Status.INFEASIBLE
-    )
-    fits = []
-    for place, (rows, problem, solution) in by_place:
-        margin = linear_margin(held.numbers[rows], problem, solution, labels_of(sample, place))
-        fits.append(
-            margin._replace(support=held.numbers.searchsorted(margin.support)).as_fits(place)
-        )
     dataset = survey.dataset(held)
-    found = assemble(
-        KernelData(dataset, spec, settings), ClassPairs(dataset, dataset.weights > 0), fits, None
-    )
-    model = found.predictor.kernel_model
+    fits = PairFits(KernelData(dataset, spec, settings), ClassPairs(dataset, dataset.weights > 0))
+    # A pair with a witness goes first, since the passes stop for it and leave the others undecided.
+    for k in np.argsort(
+        [found.solution.status != Status.INFEASIBLE for found in solved], kind="stable"
+    ):
+        rows, problem, solution = solved[k]
+        margin = linear_margin(held.numbers[rows], problem, solution, labels_of(sample, places[k]))
+        margin._replace(support=held.numbers.searchsorted(margin.support)).record(fits, places[k])
+    model = (found := fits.result()).predictor.kernel_model
     assert model is not None
     model = replace(model, support=replace(model.support, rows=held.numbers[model.support.rows]))
     return Fit(replace(found.predictor, kernel_model=model), found.iterations, len(survey))

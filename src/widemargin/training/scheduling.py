@@ -44,10 +44,8 @@ def solve_each(
 
     def turn(place: int, workers: Workers) -> Settings:
         settings.deadline.raise_if_abandoned()
-        deadline, report = (
-            settings.deadline.for_one_of(next(n_waiting) / at_once),
-            progress.reporter(place),
-        )
+        deadline = settings.deadline.for_one_of(next(n_waiting) / at_once)
+        report = progress.reporter(place)
         return replace(
             settings, deadline=deadline, workers=workers, progress=Progress(), report=report
         )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
@@ -141,12 +141,11 @@ class ModelSpec:
 
     def as_primal(self, *, is_squared: bool) -> "ModelSpec":
         """A linear kernel's C-classification or ε-regression, as planes alone."""
-        kind, loss = (
-            ("linear_svc", "hinge")
-            if self.kind == "c_svc"
-            else ("linear_svr", "epsilon_insensitive")
+        if self.kind == "c_svc":
+            return replace(self, kind="linear_svc", loss="squared_" * is_squared + "hinge")
+        return replace(
+            self, kind="linear_svr", loss="squared_" * is_squared + "epsilon_insensitive"
         )
-        return replace(self, kind=cast(Kind, kind), loss="squared_" * is_squared + loss)
 
     def at(self, C: float, gamma: float | None) -> "ModelSpec":
         return replace(self, C=C, gamma=self.gamma if gamma is None else gamma)
@@ -160,6 +159,11 @@ class Fit:
     iterations: Indices  # for each solve
     n_rows: int
     duals: Any = None  # as the solver that found them takes them back
+
+    @property
+    def certificate(self) -> Certificate:
+        assert self.predictor.certificate is not None
+        return self.predictor.certificate
 
     def certified(self, certificate: Certificate) -> "Fit":
         return replace(self, predictor=replace(self.predictor, certificate=certificate))

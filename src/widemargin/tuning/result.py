@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from widemargin.runtime.arrays import Floats
-from widemargin.runtime.forks import cached_property
+from widemargin.runtime.threads import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -81,10 +81,7 @@ def _sampled(study: Study, folds: Sequence[Fold], sample: Indices) -> tuple[Stud
 
 
 def _search(
-    study: Study,
-    folds: Sequence[Fold],
-    settings: Settings,
-    axes: "Sequence[_Axis]",
+    study: Study, folds: Sequence[Fold], settings: Settings, axes: "Sequence[_Axis]"
 ) -> Search:
     count = len(study.dataset.targets)
     first_rows = LINEAR_FIRST_ROWS if study.spec.is_primal else FIRST_ROWS

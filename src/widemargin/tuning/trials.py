@@ -89,27 +89,19 @@ class Study:
                 found = fit(
                     dataset, replace(self.spec, C=C, calibration_seed=None), settings, found
                 )
-                model = found.predictor
-                assert model.certificate is not None
-                is_optimal = model.certificate.status == Status.OPTIMAL
+                model, is_optimal = found.predictor, found.certificate.status == Status.OPTIMAL
                 results.append((model.predict(held_out), model.decisions(held_out), is_optimal))
             yield results
 
     def _dual_folds(self, trial: Trial, settings: Settings) -> Iterator["_Results"]:
         dataset, spec = self.dataset, self.spec.at(1.0, trial.gamma)
-        costs = np.array(
-            [dataset.only(fold.train).costs(spec.class_weight) for fold in trial.folds]
-        )
-        data, pairs = (
-            KernelData(dataset, spec, replace(settings, warns=False)),
-            ClassPairs(dataset, costs.sum(axis=0) > 0),
-        )
-        family = Family(data, pairs, costs, settings, Cs=trial.Cs)
-        batches = solve_each(partial(family.solve, _paths), *family.schedule(settings))
+        costs = np.array([dataset.only(train).costs(spec.class_weight) for train, _ in trial.folds])
+        data = KernelData(dataset, spec, replace(settings, warns=False))
+        pairs = ClassPairs(dataset, costs.sum(axis=0) > 0)
+        family = Family(data, pairs, costs, settings, np.ones(len(pairs), bool), Cs=trial.Cs)
+        batches = solve_each(partial(family.solve, _paths), *family.schedule())
         for place, fold in enumerate(trial.folds):
-            yield _held_out(
-                family, len(trial.Cs), [paths[place] for paths in batches], fold.test, settings
-            )
+            yield _held_out(family, len(trial.Cs), [paths[place] for paths in batches], fold.test)
 
 
 _Results = list[tuple[Array, Floats, bool]]  # for each C: predictions, decisions, and if optimal
@@ -125,12 +117,11 @@ class _Path(NamedTuple):
 
 
 def _paths(solved: SolvedBatch) -> list[_Path]:
-    (places, _, n_folds), parts, solutions, _ = solved
+    places, parts, solutions, _ = solved
+    n_folds = len(solutions.n_solved) // len(places)
     count, n_rows, paths = len(places), len(parts.rows) // n_folds, []
-    values, owners = (
-        coefficients_of(solutions.beta, len(parts.rows)),
-        parts.spread(np.tile(places, n_folds)),
-    )
+    values = coefficients_of(solutions.beta, len(parts.rows))
+    owners = parts.spread(np.tile(places, n_folds))
     intercepts = -np.nan_to_num(solutions.rho[..., 0], posinf=0, neginf=0)
     for fold, start in enumerate(range(0, len(parts.rows), n_rows)):
         support = start + np.flatnonzero(values[:, start : start + n_rows].any(axis=0))
@@ -142,9 +133,7 @@ def _paths(solved: SolvedBatch) -> list[_Path]:
     return paths
 
 
-def _held_out(
-    family: Family, n_steps: int, paths: Sequence[_Path], test: Indices, settings: Settings
-) -> _Results:
+def _held_out(family: Family, n_steps: int, paths: Sequence[_Path], test: Indices) -> _Results:
     """A kernel value between a support vector and a held-out row serves every pair and C."""
     matrix, pairs, n_classes = family.data.matrix, family.pairs, family.data.dataset.n_classes
     intercepts, is_optimal = np.tile(pairs.walkovers, (n_steps, 1)), np.ones(n_steps, bool)
@@ -153,12 +142,14 @@ def _held_out(
     nothing = Coefficients(test[:0], test[:0], np.empty((n_steps, 0)))
     found = Coefficients.joined([nothing, *(path.coefficients for path in paths)])
     support = PairwiseSupport.gather(pairs.codes, n_classes, found)
-    allowed = family.allowed_error(settings, np.abs(found.values).max(initial=0))
+    allowed = family.allowed_error(np.abs(found.values).max(initial=0))
     involved, n_values = np.append(support.rows, test), len(support.rows) * len(test)
     precision = choose_precision(matrix, involved, n_values, allowed)
     vectors, predictions, decisions = matrix.row_block(support.rows, precision), [], []
     for block in np.array_split(test, 1 + len(test) * intercepts.size // SCORES_AT_ONCE):
-        scores = support.scores(vectors, matrix.row_block(block, precision), settings.workers)
+        scores = support.scores(
+            vectors, matrix.row_block(block, precision), family.settings.workers
+        )
         scores += intercepts[:, None]
         decisions.append([decisions_from(own, n_classes) for own in scores])
         votes = (class_scores(own, n_classes, break_ties=False).argmax(axis=1) for own in scores)

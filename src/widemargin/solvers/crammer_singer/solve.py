@@ -95,10 +95,8 @@ class ShareSweeper:
         self.design, self.rows, self._room = design, rows, np.empty(len(theta))
         truth, lift = np.eye(len(theta))[rows.codes], intercept_lift(design)
         pulls, scalars = pulls_of(rows, truth), np.zeros((WORST + 1, len(theta)))
-        scalars[EXCESS], scalars[LINEAR, 0] = (
-            lift * np.ones(len(pulls)) @ pulls,
-            np.vdot(pulls, truth),
-        )
+        scalars[EXCESS] = lift * np.ones(len(pulls)) @ pulls
+        scalars[LINEAR, 0] = np.vdot(pulls, truth)
         scalars[INTERCEPT] = scalars[EXCESS] + theta[:, -1] * design.is_free
         weights = np.ascontiguousarray(design.weighted_sums(pulls))
         self.iterate = CoordinateState(

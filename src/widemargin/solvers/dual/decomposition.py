@@ -51,10 +51,8 @@ class Decomposition:
         self, problem: DualProblem, matrix: KernelMatrix, settings: Settings, beta: Floats
     ) -> None:
         self.problem, self.matrix, self.settings = problem, matrix, settings
-        self.all_rows, self.error_bounds = (
-            np.arange(len(problem.rows)),
-            matrix.error_bounds(problem.rows),
-        )
+        self.all_rows = np.arange(len(problem.rows))
+        self.error_bounds = matrix.error_bounds(problem.rows)
         self.iterate = Iterate(beta, np.zeros(len(problem.rows)))
         self.extremes = np.empty((len(problem.sums), 2))
         self.violation, self.tolerance, self.iterations = math.inf, 0.0, 0
@@ -112,15 +110,10 @@ class Decomposition:
 
     def reconstruct(self, rows: Indices, then: Floats | float, precision: Precision) -> None:
         """Update outputs that were right when the coefficients were `then`."""
-        changes, index, settings = self.coefficients - then, self.problem.rows, self.settings
+        changes, index = self.coefficients - then, self.problem.rows
         if len(moved := (changes != 0).nonzero()[0]) and len(rows):
             self.iterate.outputs[rows] += self.matrix.product(
-                index[moved],
-                changes[moved],
-                index[rows],
-                precision,
-                settings.workers,
-                settings.deadline,
+                index[moved], changes[moved], index[rows], precision, self.settings
             )
 
     @property
@@ -141,12 +134,9 @@ class Decomposition:
         self._active, self._shrunk = self.all_rows, list[tuple[Indices, Floats]]()
         self._kernel: ActiveKernel | None = None
         self._goal = 0.0  # a violation at which to look at all rows again
-        self._kept, self._n_new, self._lowest, self._n_idle = (
-            self.all_rows[:0],
-            MIN_NEW,
-            math.inf,
-            0,
-        )
+        self._kept, self._n_new = self.all_rows[:0], MIN_NEW
+        self._lowest = math.inf
+        self._n_idle = 0
 
     def _shrink(self) -> None:
         active, count = self._active, len(self._active)
@@ -212,7 +202,10 @@ class Decomposition:
 
         beta[chosen], moves = new, new - old
         changes: Array = np.bincount(places, moves)
-        if len(moved := (changes != 0).nonzero()[0]):
+        moved = (changes != 0).nonzero()[0]
+        if K.is_whole and len(chosen) == self._n_active:
+            outputs[active[places]] += moves @ K.store
+        elif len(moved):
             np.add.at(outputs, active, self._kernel.product(moved, changes[moved]))
         self._kept = chosen[(lower < new) & (new < upper)]
         self._n_new = min(max(MIN_NEW, len(moved)), MAX_NEW)
@@ -232,7 +225,7 @@ class Decomposition:
             kept = kept[np.arange(MAX_KEPT) * len(kept) // MAX_KEPT]
         if self._n_active > max(ONE_WORKING_SET, len(kept) + self._n_new):
             chosen = select_working_set(
-                variables, self.iterate, active, self.extremes, kept, self._n_new, self.iterations
+                variables, self.iterate, active, self.extremes, kept, self._n_new
             )
         else:
             chosen = (active + self._offsets).ravel()

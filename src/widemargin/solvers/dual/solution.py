@@ -49,6 +49,12 @@ class DualSolutions(NamedTuple):
         arrays += [np.zeros((n_steps, *problems.sums.shape)), *np.zeros((5, *shape))]
         return cls._make([np.zeros(shape[1], np.intp), *arrays, *np.zeros((2, *shape), np.intp)])
 
+    def certificate(self, count: int) -> Certificate:
+        """The joint one of so many of the first problems, at the first C."""
+        dual, gap = (float(x[0, :count].sum()) for x in (self.dual_objectives, self.gaps))
+        status = STATUSES[self.statuses[0, :count].max()]
+        return Certificate(status, dual + gap, dual, float(self.violations[0, :count].max()))
+
     def add(self, place: int, variables: Indices, found: DualSolution) -> None:
         """A problem's solution at its next value of C."""
         step, certificate = self.n_solved[place], found.certificate

@@ -1,22 +1,31 @@
-"""From a dual problem to its certified solution, with the kernel computed as needed.
+"""From a dual problem to its certified solution, by SMO or, for the linear kernel, in the primal.
 
 Outputs computed in single precision carry an error that grows with the coefficients. Wherever it
 could matter at the tolerance, they are recomputed in double, and the solve goes on from there.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from widemargin.data.rows import Rows
 from widemargin.kernels.matrix import KernelMatrix, Precision, choose_precision
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.solvers.dual.decomposition import Decomposition
 from widemargin.solvers.dual.duplicates import Merger
-from widemargin.solvers.dual.problem import DualProblem, coefficients_of
+from widemargin.solvers.dual.problem import DualProblem, Iterate, coefficients_of
 from widemargin.solvers.dual.smo import MAX_WORKING_SET
 from widemargin.solvers.dual.solution import DualSolution, fill_in_order, summarise
+from widemargin.solvers.dual.working_set import kkt_violation
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.loss import Loss
+from widemargin.solvers.linear.monitor import Start
+from widemargin.solvers.linear.solve import solve_linear
 from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 
 RANKING_SAMPLE = 128  # variables of each group that stand in for all when ranking them
+MAX_NEWTON_STEPS = 1000
 TRUSTED = 0.24  # of the tolerance: an error this small at both ends leaves a violation under 1.5
 SAMPLE, SAFETY = 32, 2.5  # rows whose error is measured, and the factor on the worst of them
 
@@ -30,10 +39,8 @@ def solve_dual(
         over="ignore", invalid="ignore"
     ):  # measuring the violation reports an overflow
         if merger := firsts is not None and Merger.of(problem, firsts):
-            problem, start = (
-                merger.merged_problem(),
-                None if start is None else merger.merged(start),
-            )
+            problem = merger.merged_problem()
+            start = None if start is None else merger.merged(start)
         precision = choose_precision(matrix, problem.rows, len(problem.rows) ** 2)
         if start is None:
             start = _cold_start(problem, matrix, precision, settings)
@@ -70,9 +77,7 @@ def _cold_start(
         sample = members[:: 1 + len(members) // RANKING_SAMPLE]
         beta[sample] = total / len(sample)
     used = (spread := coefficients_of(beta, len(rows))).nonzero()[0]
-    outputs = matrix.product(
-        rows[used], spread[used], rows, precision, settings.workers, settings.deadline
-    )
+    outputs = matrix.product(rows[used], spread[used], rows, precision, settings)
     losses = np.sign(problem.sums)[groups] * (np.resize(outputs, len(beta)) + linear)
     fill_in_order(problem.variables, problem.sums, np.argsort(losses, kind="stable"), beta)
     return beta
@@ -138,3 +143,38 @@ def _recompute(state: Decomposition, rows: Indices) -> Floats:
     old, outputs[rows] = outputs[rows], 0
     state.reconstruct(rows, 0.0, np.float64)
     return outputs[rows] - old
+
+
+def solve_as_primal(
+    problem: DualProblem, rows: Rows, loss: Loss, settings: Settings, start: Floats | None
+) -> DualSolution:
+    """The linear kernel by the linear solver, whose multipliers are judged as SMO's would be."""
+    design = Design.of(
+        rows if len(problem.rows) == len(rows) else rows.take(problem.rows), True, None
+    )
+    variables, everything = problem.variables, np.arange(len(problem.rows))
+    extremes = np.empty((1, 2))
+
+    def assess(multipliers: Floats) -> tuple[Iterate, float, Floats]:
+        beta = np.resize(multipliers * loss.costs, len(variables.linear)).clip(*variables[1:3])
+        theta = design.weighted_sum(multipliers * loss.costs) * design.penalties
+        iterate = Iterate(beta, design.times(theta, settings.workers))
+        return iterate, kkt_violation(variables, iterate, everything, extremes), theta
+
+    warm_start, tolerance = None, settings.tol * problem.unit
+    if start is not None:
+        coefficients = coefficients_of(start.clip(*variables[1:3]), len(everything))
+        theta = assess(multipliers := loss.feasible(coefficients / loss.costs))[2]
+        theta[-1] = -np.mean(extremes[np.isfinite(extremes)])
+        warm_start = Start(theta, multipliers)
+    limited = replace(settings, max_iter=MAX_NEWTON_STEPS) if settings.max_iter < 0 else settings
+    found = solve_linear(design, loss, limited, warm_start, lambda a: assess(a)[1] <= tolerance)
+    iterate, violation, theta = assess(found.multipliers)
+    rho, _, objective, gap = summarise(variables, iterate, extremes)
+    status = Status.OPTIMAL if violation <= tolerance else found.certificate.status
+    certificate = Certificate(status, objective + gap, objective, violation)
+    w, b = design.plane(np.append(theta[:-1], -rho[0]))
+    solution = DualSolution(
+        *iterate, np.array([-b]), float(w @ w), 0.0, certificate, found.iterations
+    )
+    return replace(solution, w=w)

@@ -124,11 +124,8 @@ def _solve_some(
             copy(found.rho[step, place], rho)
             at, found.n_solved[place] = (step, place), step + 1
             found.squares[at], found.errors[at], found.violations[at] = square, error, violation
-            found.dual_objectives[at], found.gaps[at], found.iterations[at] = (
-                objective,
-                gap,
-                iterations,
-            )
+            found.dual_objectives[at], found.gaps[at] = objective, gap
+            found.iterations[at] = iterations
     return len(problems.sums)
 
 
@@ -161,11 +158,8 @@ def _working_set(
     K: Array, variables: Variables, iterate: Iterate, chosen: Indices, n_groups: int
 ) -> WorkingSet:
     size, values = len(chosen), K
-    table, rows, edges = (
-        np.empty((4, size)),
-        np.empty(size, np.uintp),
-        np.zeros(n_groups + 1, np.intp),
-    )
+    table, rows = np.empty((4, size)), np.empty(size, np.uintp)
+    edges = np.zeros(n_groups + 1, np.intp)
     for i, k in enumerate(chosen):
         rows[i], table[1, i] = k % len(K), iterate.beta[k]
         table[0, i] = iterate.outputs[rows[i]] + variables.linear[k]

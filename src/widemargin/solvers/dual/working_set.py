@@ -8,13 +8,11 @@ import math
 
 import numpy as np
 
-from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.jit import jit, jit_allocating, jit_inner
+from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.jit import jit, jit_inner
 from widemargin.solvers.dual.problem import Iterate, Variables
 
-JITTER = 0.1  # the worst violators are often neighbours; ranking them loosely spreads the block
-# Violators are ranked by counting, in grades of 1/64 of an octave below the violation.
-GRADES, GRADE_SHIFT, BITS_OF_ONE = 1024, 17, 0x3F800000
+JITTER = 0.1  # the worst violators are often neighbours; ranking them loosely spreads the set
 
 
 @jit_inner
@@ -48,15 +46,8 @@ def kkt_violation(variables: Variables, iterate: Iterate, rows: Indices, extreme
             if falling > extremes[own, 1]:
                 extremes[own, 1] = falling
             checksum += iterate.outputs[np.uintp(row)]
-    return _violation(extremes) if math.isfinite(checksum) else np.nan
-
-
-@jit_inner
-def _violation(extremes: Floats) -> float:
-    violation = 0.0
-    for group in range(len(extremes)):
-        violation = max(violation, extremes[group, 1] - extremes[group, 0])
-    return violation
+    violation = max(0.0, extremes[0, 1] - extremes[0, 0], extremes[-1, 1] - extremes[-1, 0])
+    return violation if math.isfinite(checksum) else np.nan
 
 
 @jit
@@ -74,97 +65,44 @@ def find_slacks(
             )
 
 
-@jit_allocating
 def select_working_set(
-    variables: Variables,
-    iterate: Iterate,
-    rows: Indices,
-    extremes: Floats,
-    kept: Indices,
-    n_new: int,
-    seed: int,
+    variables: Variables, iterate: Iterate, rows: Indices, extremes: Floats, kept: Indices, n: int
 ) -> Indices:
-    """In order, `kept` and about `n_new` of the worst violators from both ends of each group."""
-    size = len(iterate.beta)
-    tags, found = np.zeros(size, np.intp), np.empty(size + 1, np.intp)
-    counts = np.zeros(extremes.size * GRADES, np.intp)
-    for k in kept:
-        tags[k] = _CERTAIN
-    candidates = found[: _find_violators(variables, iterate, rows, extremes, tags, found)]
-    _grade(variables, iterate, extremes, candidates, seed, tags, counts)
-    return candidates[: _pick(candidates, tags, counts, max(1, n_new // extremes.size))]
-
-
-_CERTAIN = -1  # the tag of a variable that goes in whatever its grade
+    """In order, `kept` and about `n` of the worst violators from both ends of each group."""
+    size, quota = len(iterate.beta), max(1, n // extremes.size)
+    is_chosen, found = np.zeros(size, np.bool_), np.empty((3, size + 1), np.int32)
+    is_chosen[kept] = True
+    candidates, ends, ranks = found[
+        :, : _rank(variables, iterate, rows, extremes, is_chosen, found)
+    ]
+    for end in range(extremes.size):
+        if len(own := (ends == end).nonzero()[0]) > quota:
+            own = own[ranks[own].argpartition(quota)[:quota]]
+        is_chosen[candidates[own]] = True
+    return is_chosen.nonzero()[0]
 
 
 @jit
-def _find_violators(
+def _rank(
     variables: Variables,
     iterate: Iterate,
     rows: Indices,
     extremes: Floats,
-    tags: Indices,
-    found: Indices,
+    kept: Array,
+    found: Array,
 ) -> int:
-    count = 0
+    """Write each new violator, its end and its rank, in which the worst is lowest. Count them."""
+    count, seed = 0, np.float32(extremes[0, 0]).view(np.int32)
     for offset in range(0, len(iterate.beta), len(iterate.outputs)):
         for row in rows:
-            k = found[np.uintp(count)] = offset + row
+            k, at = offset + row, np.uintp(count)
             rising, falling = gradient_sides(variables, iterate, row, k)
             own = np.uint8(variables.groups[np.uintp(k)])
-            count += (
-                (rising < extremes[own, 1])
-                | (falling > extremes[own, 0])
-                | (tags[np.uintp(k)] != 0)
-            )
+            rise, fall = extremes[own, 1] - rising, falling - extremes[own, 0]
+            share = max(rise, fall) / (extremes[own, 1] - extremes[own, 0])
+            # The very worst keeps its rank, which guarantees progress.
+            share *= 1 - (share < 1) * JITTER / 65536 * (((k + seed) * 40503) & 65535)
+            found[0, at], found[1, at] = k, 2 * own + (fall > rise)
+            found[2, at] = -np.float32(share).view(np.int32)
+            count += (max(rise, fall) > 0) & (not kept[np.uintp(k)])
     return count
-
-
-@jit
-def _grade(
-    variables: Variables,
-    iterate: Iterate,
-    extremes: Floats,
-    candidates: Indices,
-    seed: int,
-    tags: Indices,
-    counts: Indices,
-) -> None:
-    """Tag each violator with its end and its grade there, 0 being the worst, and count the tags."""
-    n_rows, violation, seen = len(iterate.outputs), _violation(extremes), 0
-    for k in candidates:
-        at = np.uintp(k)
-        if tags[at]:
-            continue
-        rising, falling = gradient_sides(variables, iterate, k if k < n_rows else k - n_rows, k)
-        own = np.uint8(variables.groups[at])
-        rise, fall = extremes[own, 1] - rising, falling - extremes[own, 0]
-        end, score = 2 * own + (fall > rise), max(rise, fall)
-        if score == extremes[own, 1] - extremes[own, 0] and not seen >> end & 1:
-            tags[at], seen = _CERTAIN, seen | 1 << end  # the very worst, which guarantees progress
-            continue
-        score *= (1 - JITTER / 65536 * (((k + seed) * 40503) & 65535)) / violation
-        grade = (BITS_OF_ONE - np.float32(score).view(np.int32)) >> GRADE_SHIFT
-        tags[at] = tag = end * GRADES + min(max(grade, 0), GRADES - 1)
-        counts[np.uintp(tag)] += 1
-
-
-@jit
-def _pick(candidates: Indices, tags: Indices, counts: Indices, quota: int) -> int:
-    """Move those chosen to the front, and return how many they are."""
-    # Each count becomes the share of its grade to take, in 65,536ths. Adding shares up spreads
-    # the choice over the one grade that is only taken in part.
-    for first in range(0, len(counts), GRADES):
-        room = quota
-        for tag in range(first, first + GRADES):
-            count = counts[tag]
-            counts[tag] = 0 if room <= 0 else 65536 if count <= room else 1 + (room << 16) // count
-            room -= count
-    n_chosen = credit = 0
-    for k in candidates:
-        tag = tags[np.uintp(k)]
-        credit += 65536 if tag == _CERTAIN else counts[np.uintp(tag)]
-        candidates[np.uintp(n_chosen)] = k
-        n_chosen, credit = n_chosen + (credit >> 16), credit & 65535
-    return n_chosen

@@ -102,9 +102,7 @@ def _measure(
     matrix, index, signs = problem.matrix, problem.index, problem.signs
     weights, n_groups = normalised(weights, problem.groups(support)), 1 + problem.fit_intercept
     signed = weights * signs[support]
-    outputs = matrix.product(
-        index[support], signed, index, np.float64, settings.workers, settings.deadline
-    )
+    outputs = matrix.product(index[support], signed, index, np.float64, settings)
     error = 4 * EPSILON * float(matrix.error_bounds(index[support]).max())
     square = float(signed @ outputs[support])  # ‖v‖²
     upper = math.sqrt(max(square, 0) + error) / n_groups

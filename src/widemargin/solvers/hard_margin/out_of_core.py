@@ -119,10 +119,8 @@ def _level(plane: _Plane) -> float:
 
 
 def _scan(planes: list[_Plane], n_chunks: int, chunk: Chunk) -> tuple[Sample, list[_Haul]]:
-    hauls, count = (
-        [],
-        max(quota(chunk.rows, n_chunks * len(planes)), 2 * min(chunk.rows.n_columns, 64)),
-    )
+    hauls = []
+    count = max(quota(chunk.rows, n_chunks * len(planes)), 2 * min(chunk.rows.n_columns, 64))
     for plane in planes:
         index, signs = _members(chunk.y, chunk.weights, plane.pair)
         floors = np.empty(0)

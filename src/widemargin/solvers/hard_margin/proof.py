@@ -8,7 +8,7 @@ from typing import Any
 import flint
 import numpy as np
 
-from widemargin.data.labels import require_two
+from widemargin.data.dataset import require_two
 from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import Chunk
 from widemargin.distributed.survey import Sample, Survey

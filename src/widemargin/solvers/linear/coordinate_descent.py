@@ -11,7 +11,6 @@ import numpy as np
 from widemargin.data.storage import Storage, add_row, prefetch_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices, prefetch
 from widemargin.runtime.jit import jit, jit_vectorised
-from widemargin.runtime.threads import Workers
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss, best_multiplier, row_dual, row_loss
 from widemargin.solvers.linear.monitor import Monitor, check
@@ -142,11 +141,9 @@ def intercept_lift(design: Design) -> float:
 class RowSweeper:
     """For a loss with one multiplier to a row, which it improves in place."""
 
-    def __init__(
-        self, design: Design, loss: Loss, multipliers: Floats, b: float, workers: Workers
-    ) -> None:
+    def __init__(self, design: Design, loss: Loss, multipliers: Floats, b: float) -> None:
         self.design, self.loss, lift = design, loss, intercept_lift(design)
-        theta = design.weighted_sum(multipliers * loss.costs, workers)
+        theta = design.weighted_sum(multipliers * loss.costs)
         excess = lift * float(multipliers @ loss.costs)
         duals = multipliers * (loss.targets - loss.ridge / 2 * multipliers)
         linear = float(loss.costs @ (duals - loss.epsilon * np.abs(multipliers)))

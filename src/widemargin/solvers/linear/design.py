@@ -9,9 +9,8 @@ from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, add_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices
-from widemargin.runtime.forks import cached_property
 from widemargin.runtime.jit import jit_vectorised
-from widemargin.runtime.threads import Workers
+from widemargin.runtime.threads import Workers, cached_property
 from widemargin.solvers.active_set import in_own_span
 
 WIDE, MOST_ROWS = 4, 1000  # columns for each row; beyond so many rows, sweeps cost less than this
@@ -20,7 +19,6 @@ BLOCK_ENTRIES = 1 << 20
 FAR_OFFSET = 100  # deviations from the origin, at which a column is worth a copy to centre it
 CENTRED_FROM = 200  # dense columns; coordinate descent then runs, and needs centred rows
 THREADED_ENTRIES = 1 << 18
-MAX_PARTIAL_SUMS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,20 +114,12 @@ class Design:
         workers.map(lambda part: _times(X, theta, b, part.start, scores[part]), self._blocks)
         return scores
 
-    def weighted_sum(self, factors: Floats, workers: Workers) -> Floats:
+    def weighted_sum(self, factors: Floats) -> Floats:
         """Σ factorᵢ·xᵢ, skipping the rows whose factor is 0."""
-        X, blocks = self.rows.storage, self._blocks
-        is_few = len(blocks) == 1 or np.count_nonzero(factors) < len(factors) / len(blocks)
-        affordable = 1 + self.rows.n_entries // (8 * self.width)  # each part has a sum of its own
-        n_parts = 1 if is_few else min(len(blocks), MAX_PARTIAL_SUMS, affordable)
-        sums = np.zeros((n_parts, self.width))
-
-        def add(part: int) -> None:
-            for block in blocks[part::n_parts]:
-                _add_rows(X, factors[block], block.start, self.lift, sums[part])
-
-        workers.map(add, range(n_parts))
-        return np.asarray(sums[0] if n_parts == 1 else sums.sum(axis=0))
+        total = np.zeros(self.width)
+        for block in self._blocks:
+            _add_rows(self.rows.storage, factors[block], block.start, self.lift, total)
+        return total
 
     def times_each(self, thetas: Floats) -> Floats:
         """Scores for several sets of weights, shaped (rows, sets)."""

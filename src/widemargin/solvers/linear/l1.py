@@ -36,10 +36,8 @@ def solve_l1(design: Design, loss: Loss, settings: Settings, start: Start | None
     )
     theta = np.zeros(design.width) if start is None else start.theta.copy()
     monitor.iterations = start.iterations if start else 0
-    scores, (multipliers, curvatures) = (
-        design.times(theta, workers),
-        np.zeros((2, len(design.rows))),
-    )
+    scores = design.times(theta, workers)
+    (multipliers, curvatures) = np.zeros((2, len(design.rows)))
     whole = Curvature(design, workers, is_direct=True) if design.width <= ALL_COLUMNS else None
 
     def objective(theta: Floats, scores: Floats) -> float:
@@ -47,13 +45,9 @@ def solve_l1(design: Design, loss: Loss, settings: Settings, start: Start | None
 
     while True:
         respond(loss, scores, multipliers, 0.0, multipliers, curvatures)
-        gradient = -design.weighted_sum(multipliers * loss.costs, workers)
+        gradient = -design.weighted_sum(multipliers * loss.costs)
         value, feasible = objective(theta, scores), balanced(design, loss, multipliers)
-        pulls = (
-            gradient
-            if feasible is multipliers
-            else design.weighted_sum(feasible * loss.costs, workers)
-        )
+        pulls = gradient if feasible is multipliers else design.weighted_sum(feasible * loss.costs)
         feasible = feasible / max(1.0, np.abs(penalties * pulls).max())
         dual = loss.costs @ (feasible * (loss.targets - loss.ridge / 2 * feasible))
         monitor.record(theta, value, feasible, float(dual))

@@ -9,7 +9,6 @@ import numpy as np
 
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.jit import jit_vectorised
-from widemargin.runtime.threads import Workers
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss, totals
 from widemargin.solvers.result import Certificate, Status
@@ -136,11 +135,8 @@ def rebalanced(design: Design, loss: Loss, multipliers: Floats, masses: Floats) 
     return np.asarray(multipliers * (1 - min(1.0, abs(excess) / whole) * may_shrink))
 
 
-def totals_of(
-    design: Design, loss: Loss, scores: Floats, multipliers: Floats, workers: Workers
-) -> Totals:
-    weighted_sum = design.weighted_sum(multipliers * loss.costs, workers)
-    return Totals(weighted_sum, *totals(loss, scores, multipliers))
+def totals_of(design: Design, loss: Loss, scores: Floats, multipliers: Floats) -> Totals:
+    return Totals(design.weighted_sum(multipliers * loss.costs), *totals(loss, scores, multipliers))
 
 
 def check(
@@ -149,7 +145,7 @@ def check(
     """Record both objectives, computed afresh from the data. Return the scores."""
     workers, multipliers = monitor.settings.workers, balanced(design, loss, multipliers)
     scores = design.times(theta, workers)
-    found = totals_of(design, loss, scores, multipliers, workers)
+    found = totals_of(design, loss, scores, multipliers)
     monitor.record_totals(design, theta, found, multipliers)
     return scores
 

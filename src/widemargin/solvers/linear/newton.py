@@ -68,7 +68,7 @@ class RowTerms:
             self._scores = self.design.times(theta, workers)
         respond(loss, self._scores, self.anchors, pull, self.multipliers, self.curvatures)
         changes = (self.multipliers - self._summed) * loss.costs
-        self._total = self._total + self.design.weighted_sum(changes, workers)
+        self._total = self._total + self.design.weighted_sum(changes)
         self._summed[:] = self.multipliers
         return Totals(self._total, *totals(loss, self._scores, self.multipliers))
 

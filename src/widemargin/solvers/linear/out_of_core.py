@@ -54,14 +54,14 @@ class _Answer:
 def _respond(question: _Question, chunk: Chunk) -> tuple[Floats | float, ...]:
     found = _Answer(question, chunk)
     hessian = Curvature(found.design, Workers(), is_direct=True).matrix(found.curvatures)
-    totals = totals_of(found.design, found.loss, found.scores, found.multipliers, Workers())
+    totals = totals_of(found.design, found.loss, found.scores, found.multipliers)
     return *totals, hessian, imbalance(found.loss, found.multipliers)
 
 
 def _check(question: _Question, masses: Floats, chunk: Chunk) -> Totals:
     found = _Answer(question, chunk)
     feasible = rebalanced(found.design, found.loss, found.multipliers, masses)
-    return totals_of(found.design, found.loss, found.scores, feasible, Workers())
+    return totals_of(found.design, found.loss, found.scores, feasible)
 
 
 def _try(question: _Question, step: Floats, lengths: Floats, chunk: Chunk) -> tuple[Floats]:

@@ -62,7 +62,7 @@ def solve_linear(
             else newton_cost(len(design.rows), design.rows.n_entries, design.width)
         )
         allowance = min(max(SWEEPS_SHARE * cost, LEAST_SWEEPS * entries), MOST_SWEEPS * entries)
-        sweeper = RowSweeper(design, loss, multipliers, theta[-1], settings.workers)
+        sweeper = RowSweeper(design, loss, multipliers, theta[-1])
         theta = coordinate_descent(sweeper, design, monitor, allowance)
         pull *= WARM_PULL if start is None else 1
         if monitor.is_spent:

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.runtime.arrays import Indices
-from widemargin.runtime.threads import Workers
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.monitor import LinearSolution, Start
@@ -105,6 +104,6 @@ def from_row_space(
     theta = np.empty((*found.theta.shape[:-1], design.width))
     for weights, solved in zip(*np.atleast_2d(theta, found.theta), strict=True):
         w, b = small.plane(solved)
-        weights[:] = design.weighted_sum(space.factors(w), Workers())
+        weights[:] = design.weighted_sum(space.factors(w))
         weights[-1] = b / (design.lift or 1.0)
     return Start(theta, found.multipliers, found.iterations, may_be_optimal=True)
