@@ -79,7 +79,8 @@ def passes(counts):
         "Hinge": (0.3, lambda X, y: widemargin.LinearSVC(loss="hinge").fit(X, y).certificate_),
     }
     print(
-        "| Rows | Fit | Passes | Largest haul | On Dask | In memory | Ratio | Objectives differ |"
+        "| Rows | Fit | Passes | Most sent to the client in a pass | On Dask | In memory | Ratio "
+        "| Objectives differ |"
     )
     print("|---" * 8 + "|")
     with cluster(memory_limit=None) as local, Client(local):

@@ -37,7 +37,7 @@ def test_not_separable_names_rows_and_lines(run):
 
 
 def test_undecided(run, monkeypatch):
-    monkeypatch.setattr(solve, "VERDICT_ALLOWANCE", 0.0)
+    monkeypatch.setattr(solve, "VERDICT_BUDGET", 0.0)
     case = CASES["hulls_touch"]()
     code, output = run("\n".join(",".join(map(repr, r)) for r in np.c_[case.X, case.y].tolist()))
     assert (code, "Undecided" in output) == (3, True)

@@ -19,7 +19,7 @@ from scipy import sparse
 
 import widemargin as wm
 from widemargin.cli.main import main
-from widemargin.distributed import chunks, collections, survey
+from widemargin.distributed import chunks, collections, dataset
 from widemargin.files import parquet_set
 
 rng = np.random.default_rng(0)
@@ -35,7 +35,7 @@ LENGTHS = (1, 0, 2500, 700, 0, 2799)
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
     """So that the passes have work to do."""
-    monkeypatch.setattr(survey, "SAMPLE_ROWS", 120)
+    monkeypatch.setattr(dataset, "SAMPLE_ROWS", 120)
 
 
 @pytest.fixture(scope="module")

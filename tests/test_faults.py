@@ -82,11 +82,11 @@ def test_a_long_exact_solve_runs_apart_and_keeps_its_time_limit(monkeypatch):
     rows, y = np.random.default_rng(0).normal(size=(60, 6)), np.arange(60) % 2
     assert wm.max_margin(rows, y).prove(rows, y)
     with pytest.raises(ZeroDivisionError):
-        exact.Allowance(1, Deadline()).solver(2, 1)([[1, 2], [2, 4]], [1, 0])
-    solve = exact.Allowance(1, deadline := Deadline()).solver(2, 1)
+        exact.Budget(1, Deadline()).solver(2, 1)([[1, 2], [2, 4]], [1, 0])
+    solve = exact.Budget(1, deadline := Deadline()).solver(2, 1)
     assert solve([[2, 1], [1, 3]], [1, 0]) == [flint.fmpq(3, 5), flint.fmpq(-1, 5)]
-    with monkeypatch.context() as embedded:
-        embedded.setattr(sys, "executable", "")
+    with monkeypatch.context() as scaled:
+        scaled.setattr(sys, "executable", "")
         assert solve([[2]], [1]) == [flint.fmpq(1, 2)]
     deadline.abandon()
     with pytest.raises(exact.OutOfReach):

@@ -9,8 +9,8 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from widemargin.data.rows import Rows
 from widemargin.kernels.cache import ActiveKernel, KernelCache, fetch
 from widemargin.kernels.cpu import CpuMatrix
-from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.functions import KINDS, Kernel
+from widemargin.kernels.row_scaling import RowScaling
 from widemargin.runtime.threads import Workers
 
 N = 2100
@@ -31,8 +31,8 @@ KERNELS = [("rbf", 3), ("linear", 3), ("sigmoid", 3), *(("poly", k) for k in (0,
 
 
 def matrix_of(X, kernel):
-    embedding = Embedding.choose(kernel, Rows(X), np.arange(X.shape[0]), may_shift=False)
-    return CpuMatrix(embedding, Rows(X))
+    scaling = RowScaling.choose(kernel, Rows(X), np.arange(X.shape[0]), may_shift=False)
+    return CpuMatrix(scaling, Rows(X))
 
 
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
@@ -42,7 +42,7 @@ def test_matrices_and_products(form, name, degree, precision):
     X, skips_zeros = FORMS[form]
     options = {"gamma": 0.3 / min(X.shape[1], 50), "degree": degree, "coef0": 0.5}
     matrix = matrix_of(X, Kernel(KINDS[name], **options))
-    assert matrix.embedding.is_sparse == skips_zeros or name != "rbf"  # only it may be centred
+    assert matrix.scaling.is_sparse == skips_zeros or name != "rbf"  # only it may be centred
     rng, whole = np.random.default_rng(1), matrix.row_block(np.arange(N), precision)
     for n_sources, n_targets in ((1, 1), (33, 3), (70, 129), (530, 300)):
         sources, targets = rng.integers(N, size=n_sources), rng.integers(N, size=n_targets)
@@ -88,7 +88,7 @@ def test_rows_far_out_keep_their_distances_in_every_group(width):
 def test_a_row_just_far_in_double_precision_counts_once_in_single():
     kernel = Kernel(KINDS["rbf"])
     rows = Rows(np.array([[8, 8, 1e-3]]) / kernel.row_scale)
-    row_block = CpuMatrix(Embedding(kernel, np.zeros(3)), rows).row_block(np.arange(1), np.float32)
+    row_block = CpuMatrix(RowScaling(kernel, np.zeros(3)), rows).row_block(np.arange(1), np.float32)
     assert row_block.product(np.ones(1), row_block) == pytest.approx([1], abs=1e-4)
 
 

@@ -168,7 +168,7 @@ def test_a_column_that_is_the_rounded_sum_of_the_others():
 
 
 def test_overlap_on_mostly_zero_columns_needs_no_exact_arithmetic(monkeypatch):
-    monkeypatch.setattr(solve, "VERDICT_ALLOWANCE", 0.0)
+    monkeypatch.setattr(solve, "VERDICT_BUDGET", 0.0)
     X, y = planted(200, 12)
     X[:, 6:] = np.abs(X[:, 6:]) * (X[:, 6:] > 1) * y[:, None]  # only one class has these
     y = y ^ ((np.arange(200) % 4 == 0) & ~X[:, 6:].any(axis=1))
@@ -185,7 +185,7 @@ def test_classes_one_float_apart():
 
 
 def test_undecided_when_exact_arithmetic_is_out_of_reach(monkeypatch):
-    monkeypatch.setattr(solve, "VERDICT_ALLOWANCE", 0.0)
+    monkeypatch.setattr(solve, "VERDICT_BUDGET", 0.0)
     case = CASES["hulls_touch"]()
     result = max_margin(case.X, case.y)
     assert (result.separable, result.margin, result.certificate.status) == (None, None, "stalled")

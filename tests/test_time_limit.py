@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
-from widemargin.runtime.deadline import Deadline, Ration
+from widemargin.runtime.deadline import Deadline, SharedDeadline
 from widemargin.solvers.settings import Settings
 from widemargin.training import scheduling
 
@@ -92,7 +92,7 @@ def test_the_command_scores_the_model_that_it_saves(run, options, source):
 def test_the_samples_keep_to_a_simulated_clock(power, limit, monkeypatch):
     """All the rows take one second, and time goes as a power of the rows."""
     now, count = [0.0], 200_000
-    for owner, name in ((Deadline, "_now"), (Ration, "_now"), (scheduling, "working_time")):
+    for owner, name in ((Deadline, "_now"), (SharedDeadline, "_now"), (scheduling, "working_time")):
         clock = staticmethod(lambda: now[0]) if name == "_now" else lambda: now[0]
         monkeypatch.setattr(owner, name, clock)
 

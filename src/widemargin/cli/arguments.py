@@ -58,7 +58,11 @@ def _add_fit(parser: ArgumentParser) -> None:
     add("--gamma", type=gamma, help="a number, scale (the default) or auto")
     add("--degree", type=int, help="of the poly kernel (default: 3)")
     add("--coef0", type=float, help="of the poly and sigmoid kernels (default: 0)")
-    add("--epsilon", type=float, help="an error that is free, in target deviations (default: 0.1)")
+    add(
+        "--epsilon",
+        type=float,
+        help="the tube's half width, in the target's standard deviations (default: 0.1)",
+    )
     add("--class-weight", metavar="WEIGHTS", type=_weights, help="balanced, or such as yes=5,no=1")
     add("--probability", "--probabilities", action="store_true", help="calibrate probabilities")
     add(

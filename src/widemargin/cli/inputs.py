@@ -11,7 +11,7 @@ from widemargin.files.parquet_set import find_files, is_parquet, is_set
 from widemargin.files.table import Reading
 from widemargin.runtime.errors import import_extra
 
-PATIENCE = 10  # seconds for a scheduler to answer
+CONNECT_SECONDS = 10  # seconds for a scheduler to answer
 
 
 def reading_of(arguments: Namespace) -> Reading:
@@ -24,8 +24,8 @@ def cluster(address: str | None) -> AbstractContextManager[object]:
         return nullcontext()
     distributed = import_extra("distributed", "dask", "--scheduler")
     try:
-        client = distributed.Client(address, timeout=PATIENCE)
-        client.wait_for_workers(1, timeout=3 * PATIENCE)
+        client = distributed.Client(address, timeout=CONNECT_SECONDS)
+        client.wait_for_workers(1, timeout=3 * CONNECT_SECONDS)
     except OSError as error:
         raise ValueError(
             f"There is no Dask scheduler with workers at {address}: {error}"

@@ -10,6 +10,7 @@ import numpy as np
 
 from widemargin.files.model_file import SavedEstimator
 from widemargin.runtime.errors import listed
+from widemargin.solvers.result import Certificate
 from widemargin.tables.loading import read_model
 from widemargin.tables.model import TableModel
 
@@ -38,7 +39,7 @@ def print_json(value: Any) -> None:
 
 def describe(model: TableModel) -> dict[str, Any]:
     predictor, summary = model.predictor, model.summary
-    machine, certificate = predictor.kernel_model, predictor.certificate
+    kernel_model, certificate = predictor.kernel_model, predictor.certificate
     task = "outliers" if predictor.finds_outliers else "regression"
     facts = {
         "task": task if model.classes is None else "classification",
@@ -48,8 +49,8 @@ def describe(model: TableModel) -> dict[str, Any]:
         **model.settings,
         "probability": predictor.calibration is not None,
         "n_features": model.encoder.width,
-        "n_support": machine and len(machine.support.rows),
-        "certificate": certificate and vars(certificate) | {"gap": certificate.gap},
+        "n_support": kernel_model and len(kernel_model.support.rows),
+        "certificate": certificate and vars(certificate) | _gaps(certificate),
         "columns": list(_columns(model)),
     }
     if summary is None:
@@ -63,6 +64,10 @@ def describe(model: TableModel) -> dict[str, Any]:
         "remarks": summary.remarks,
         "tuning": summary.search,
     }
+
+
+def _gaps(certificate: Certificate) -> dict[str, float]:
+    return {"gap": certificate.gap, "relative_gap": certificate.relative_gap}
 
 
 def _columns(model: TableModel) -> Iterator[dict[str, Any]]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from widemargin.cli.inputs import check_outputs, cluster, reading_of
 from widemargin.distributed.chunks import Chunk, Chunks
-from widemargin.distributed.survey import Sample, Survey
+from widemargin.distributed.dataset import ChunkedDataset, Sample
 from widemargin.files.parquet_set import find_parts, is_set
 from widemargin.geometry.scaling import ScaleDiagnosis, Scaling, diagnose_scale, standardize
 from widemargin.models.margin import MarginResult, Proof
@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _open(arguments: Namespace) -> tuple[Any, Any, LabelledRows]:
-    """X and y as `max_margin` takes them, and the rows that are at hand."""
+    """X and y as `max_margin` takes them, and the rows that are in memory."""
     choices = arguments.target, arguments.drop, reading_of(arguments)
     if not is_set(arguments.files):
         data = read_dataset(arguments.files[0], *choices)
@@ -73,9 +73,11 @@ def _with_key_rows(data: LabelledRows, chunks: Chunks[Chunk], result: MarginResu
     key_rows = result.key_rows
     if key_rows is None:
         return data
-    at_hand = Sample.of(Chunk(data.rows, data.labels), np.arange(len(data.rows)))
-    fetched = Survey.of(chunks, has_classes=True).fetch(key_rows)
-    index, rows, labels, _ = Sample.joined([at_hand._replace(numbers=data.lines), fetched], [0, 0])
+    in_memory = Sample.of(Chunk(data.rows, data.labels), np.arange(len(data.rows)))
+    fetched = ChunkedDataset.of(chunks, has_classes=True).fetch(key_rows)
+    index, rows, labels, _ = Sample.joined(
+        [in_memory._replace(numbers=data.lines), fetched], [0, 0]
+    )
     return replace(data, rows=rows, labels=labels, lines=index)
 
 

@@ -1,4 +1,4 @@
-"""Each column's mean and deviation, in one pass."""
+"""Each column's mean and standard deviation, in one pass."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,22 +16,22 @@ class Moments(NamedTuple):
 
     count: Any
     mean: Floats
-    deviation: Floats
+    std: Floats
 
     @classmethod
     def pooled(cls, parts: Sequence["Moments"]) -> "Moments":
         """Those of all the parts' rows together. Nothing is squared, so nothing overflows."""
-        counts, means, deviations = (np.array(values) for values in zip(*parts, strict=True))
+        counts, means, stds = (np.array(values) for values in zip(*parts, strict=True))
         counts = np.broadcast_to(counts.reshape(len(parts), -1), means.shape)
         shares = counts / np.maximum(total := counts.sum(axis=0), 1e-300)
         origin = np.take_along_axis(means, counts.argmax(axis=0)[None], axis=0)[0]
         mean = origin + (shares * (means - origin)).sum(axis=0)
-        spreads = np.sqrt(shares) * np.hypot(deviations, means - mean)
+        spreads = np.sqrt(shares) * np.hypot(stds, means - mean)
         return cls(total, mean, np.hypot.reduce(spreads))
 
 
 def column_moments(rows: Rows, weights: Floats | None = None) -> tuple[Floats, Floats]:
-    """The weighted mean and population deviation. A constant column's are exact."""
+    """The weighted mean and population standard deviation. A constant column's are exact."""
     weights = np.ones(len(rows)) if weights is None else weights
     # Sums are taken about one of the rows and in units of each column's size, so that an offset
     # costs no digits and no square overflows.
@@ -69,15 +69,15 @@ def _add_moments(
         weight = weights[row]
         for position in range(row_length(X, row)):
             column, value = entry(X, row, position)
-            deviation = (value - origin[column]) * scale[column]
-            first[column] += weight * deviation
-            second[column] += weight * deviation * deviation
+            offset = (value - origin[column]) * scale[column]
+            first[column] += weight * offset
+            second[column] += weight * offset * offset
             stored[column] += weight
 
 
 @jit
 def _finish(sums: Floats, frame: Floats, total: float, is_sparse: bool) -> None:
-    """Count the zeros not stored, and turn the sums into the mean and the deviation."""
+    """Count the zeros not stored, and turn the sums into the mean and the standard deviation."""
     for column in range(sums.shape[1]):
         origin, scale = frame[0, column], frame[1, column]
         zeros = 1 - sums[2, column] / total

@@ -26,7 +26,7 @@ from widemargin.descent.rules import (
     rule_with_step,
     step_sizes,
 )
-from widemargin.descent.verdicts import DEFAULT_TOL, WINDOW, Tails, Verdict
+from widemargin.descent.verdicts import DEFAULT_TOL, TAIL_LENGTH, Tails, Verdict
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.threads import cached_property
 
@@ -248,7 +248,7 @@ def _judge(
     else:
         milestones = values[verdicts.milestone_steps(len(values) - 1), None]
         tails = Tails(
-            points[-WINDOW:, :, None], values[-WINDOW:, None], milestones, len(values) - 1
+            points[-TAIL_LENGTH:, :, None], values[-TAIL_LENGTH:, None], milestones, len(values) - 1
         )
         codes, periods = verdicts.judge_unfinished(objective, tails)
     return list(Verdict)[codes[0]], int(periods[0])

@@ -79,8 +79,8 @@ class Formula:
     @cached_property
     def hessian(self) -> Callable[..., Any]:
         """The second derivatives, row after row in one list."""
-        bends = [slope.diff(symbol) for slope in self._slopes for symbol in self._symbols]
-        return self._compile(bends)
+        curvatures = [slope.diff(symbol) for slope in self._slopes for symbol in self._symbols]
+        return self._compile(curvatures)
 
     def _compile(self, expression: Any) -> Callable[..., Any]:
         # The code that this generates holds only SymPy's own names, none of the user's text.

@@ -214,12 +214,12 @@ def _extreme_mode(objective: Objective, column: Floats, which: str) -> tuple[flo
     """One end of the spectrum, by Lanczos on differences of the gradient."""
     reach = DIFFERENCE_STEP * max(1.0, float(np.abs(column).max()))
 
-    def bend(direction: Floats) -> Floats:
+    def curvature(direction: Floats) -> Floats:
         sides = objective.gradients(column + reach * np.outer(direction, [1, -1]))
         return np.asarray((sides[:, 0] - sides[:, 1]) / (2 * reach))
 
     start = np.cos(np.arange(len(column)))
-    hessian = LinearOperator((len(column),) * 2, bend, dtype=np.float64)
+    hessian = LinearOperator((len(column),) * 2, curvature, dtype=np.float64)
     try:
         values, vectors = eigsh(hessian, k=1, which=which, v0=start, tol=1e-3, maxiter=30)
     except ArpackError:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from widemargin.descent.objective import UNDEFINED, Function
-from widemargin.descent.verdicts import STEEPEST, WINDOW
+from widemargin.descent.verdicts import STEEPEST, TAIL_LENGTH
 from widemargin.runtime.arrays import EPSILON
 
 Schedule = float | Callable[[int], float] | Iterable[float]
@@ -105,10 +105,10 @@ class Adaptive(Rule):
         if self._last is None:
             return math.inf
         move, change = x - self._last[0], gradient - self._last[1]
-        bend = np.dot(move, change)
-        if not 0 < bend < math.inf:
+        curvature = np.dot(move, change)
+        if not 0 < curvature < math.inf:
             return math.inf
-        long, short = np.dot(move, move) / bend, bend / np.dot(change, change)
+        long, short = np.dot(move, move) / curvature, curvature / np.dot(change, change)
         self._short_steps.append(short)
         return float(min(self._short_steps) if short < 0.5 * long else long)
 
@@ -163,7 +163,7 @@ def drive(
     """Step until the gradient is within a positive `tol`, the steps run out, or f is undefined."""
     with np.errstate(all="ignore"):
         value, gradient = _evaluate_start(value_at, gradient_at, x)
-        points: MutableSequence[Any] = [x] if keep_path else deque([x], WINDOW)
+        points: MutableSequence[Any] = [x] if keep_path else deque([x], TAIL_LENGTH)
         values, slope, failure = [value], norm(gradient), None
         advance, enough = rule.advance, tol or -1.0
         for step in steps:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from widemargin.descent import verdicts
 from widemargin.descent.objective import Function, Objective, as_objective, as_point
 from widemargin.descent.rules import Rule, check_tol, rule_with_step, step_sizes
-from widemargin.descent.verdicts import DEFAULT_TOL, STEEPEST, WINDOW, Tails, Verdict, lengths
+from widemargin.descent.verdicts import DEFAULT_TOL, STEEPEST, TAIL_LENGTH, Tails, Verdict, lengths
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.jit import jit
 
@@ -101,7 +101,7 @@ def _run_block(
     endings = _Endings(np.full(size, max_steps), x.copy(), np.zeros(size), np.zeros(size))
     cells, is_live, n_live = np.arange(size), np.ones(size, np.uint8), size
     milestones, marks = np.empty((2, size)), verdicts.milestone_steps(max_steps)
-    tail_start = max(0, max_steps + 1 - WINDOW)
+    tail_start = max(0, max_steps + 1 - TAIL_LENGTH)
     values = np.zeros(size)
     for done in range(max_steps + 1):
         previous, values, gradients = values, objective.values(x), objective.gradients(x)

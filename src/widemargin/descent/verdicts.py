@@ -10,7 +10,7 @@ from widemargin.descent.objective import Objective, softest_directions
 from widemargin.runtime.arrays import EPSILON, Array, Floats, Indices
 
 MAX_PERIOD = 16
-WINDOW = 2 * MAX_PERIOD + 1  # the last points of a run that its verdict looks at
+TAIL_LENGTH = 2 * MAX_PERIOD + 1  # the last points of a run that its verdict looks at
 RECENT = 8  # of those, the ones between which the moves must grow
 DEFAULT_TOL = 1e-8
 STEEPEST = 1e150  # a larger gradient counts as overflow, which its square soon would
@@ -175,8 +175,8 @@ def _onto_valley_floor(
         across = gradients - along * (gradients * along).sum(axis=0)
         slope = lengths(across)
         nudge = across / np.maximum(slope, 1e-300) * reach / VALLEY_STEPS
-        bend = ((gradients - objective.gradients(probes - nudge)) * nudge).sum(axis=0)
-        share = np.clip(slope * reach / VALLEY_STEPS / bend, 0, 1)
+        curvature = ((gradients - objective.gradients(probes - nudge)) * nudge).sum(axis=0)
+        share = np.clip(slope * reach / VALLEY_STEPS / curvature, 0, 1)
         probes = probes - np.nan_to_num(share * nudge)
     return probes
 

@@ -32,16 +32,16 @@ class Chunk(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Chunks(Generic[Item]):
     graph: Mapping[Hashable, Any]
-    sources: Sequence[tuple[Any, ...]]  # for each chunk, the keys or values that `load` takes
+    sources: Sequence[tuple[Any, ...]]  # for each chunk, the keys or values that `read` takes
     titles: Sequence[str]  # for messages
-    load: Callable[..., Item | None]  # None for an empty chunk
+    read: Callable[..., Item | None]  # None for an empty chunk
 
     def __len__(self) -> int:
         return len(self.sources)
 
     def through(self, convert: Callable[[Item], Result]) -> "Chunks[Result]":
         """The same chunks, converted anew in each pass."""
-        return replace(self, load=partial(_then, self.load, convert))  # type: ignore[return-value]
+        return replace(self, read=partial(_then, self.read, convert))  # type: ignore[return-value]
 
     def map(self, job: Callable[[Item], Result]) -> list[Result | None]:
         """One pass. An empty chunk gives None."""
@@ -60,7 +60,7 @@ class Chunks(Generic[Item]):
         return _added(self._compute(tasks, earlier)) or []
 
     def _tasks(self, job: Callable[[Item], Any]) -> dict[Hashable, Any]:
-        name, whole = _fresh_name("pass"), partial(_then, self.load, job)
+        name, whole = _fresh_name("pass"), partial(_then, self.read, job)
         return {
             (name, place): (partial(_run, whole, title), *source)
             for place, (title, source) in enumerate(zip(self.titles, self.sources, strict=True))
@@ -87,8 +87,8 @@ def _fresh_name(kind: str) -> str:
     return f"widemargin-{kind}-{uuid.uuid4().hex}"
 
 
-def _then(load: Callable[..., Any], convert: Callable[[Any], Any], *source: Any) -> Any:
-    item = load(*source)
+def _then(read: Callable[..., Any], convert: Callable[[Any], Any], *source: Any) -> Any:
+    item = read(*source)
     return None if item is None else convert(item)
 
 

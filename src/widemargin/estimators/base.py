@@ -26,7 +26,7 @@ from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import is_dask
 from widemargin.distributed.collections import collected, lazy_on_dask, side_by_side
-from widemargin.distributed.survey import Survey
+from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.estimators.validation import check_chunks, check_dataset, check_rows
 from widemargin.files.model_file import SavedEstimator
 from widemargin.geometry.hyperplane import Hyperplane
@@ -85,7 +85,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. A row of weight 0 counts as absent."""
         with self._refitting() as (draft, spec, settings):
-            dataset: Dataset | Survey
+            dataset: Dataset | ChunkedDataset
             if is_dask(X) and self._streams():
                 dataset = check_chunks(draft, spec, X, y, sample_weight)
             else:
@@ -142,7 +142,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Whether it fits a Dask collection in passes, rather than collect it."""
         return False
 
-    def _adopt(self, found: Fit, spec: ModelSpec, dataset: Dataset | Survey) -> None:
+    def _adopt(self, found: Fit, spec: ModelSpec, dataset: Dataset | ChunkedDataset) -> None:
         """Set the attributes of a fit."""
         self._fit = found
         self._hold(found.predictor)
@@ -246,9 +246,9 @@ def score(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         parts = [
             part for part in side_by_side(X, y, sample_weight).map(partial(_errors, self)) if part
         ]
-    total, _, deviation = Moments.pooled([moments for _, moments in parts])
+    total, _, std = Moments.pooled([moments for _, moments in parts])
     error = sum(error for error, _ in parts) / float(total[0])
-    return 1 - error if is_classifier(self) else explained(error, float(deviation[0]) ** 2)
+    return 1 - error if is_classifier(self) else explained(error, float(std[0]) ** 2)
 
 
 def _errors(model: Any, blocks: tuple[Any, Any, Any]) -> tuple[float, Moments] | None:

@@ -17,7 +17,7 @@ from sklearn.utils.metaestimators import available_if
 from widemargin.data.dataset import Dataset
 from widemargin.data.rows import Rows
 from widemargin.distributed.collections import lazy_on_dask
-from widemargin.distributed.survey import Survey
+from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.estimators.base import Estimator, hyperplanes, in_sparse_interface, score
 from widemargin.files.model_file import SavedEstimator
 from widemargin.models.predictor import Predictor
@@ -46,19 +46,19 @@ class KernelEstimator(Estimator):
         planes.flags.writeable = False
         return planes
 
-    def _adopt(self, found: Fit, spec: ModelSpec, dataset: Dataset | Survey) -> None:
+    def _adopt(self, found: Fit, spec: ModelSpec, dataset: Dataset | ChunkedDataset) -> None:
         super()._adopt(found, spec, dataset)
-        at_hand = dataset.dataset() if isinstance(dataset, Survey) else dataset
+        in_memory = dataset.dataset() if isinstance(dataset, ChunkedDataset) else dataset
         if callable(spec.kernel):
-            self._kernel_to_samples: Any = partial(call_kernel, spec.kernel, other=at_hand.rows)
-            self.shape_fit_ = getattr(at_hand.rows, "shape", (len(dataset),))
+            self._kernel_to_samples: Any = partial(call_kernel, spec.kernel, other=in_memory.rows)
+            self.shape_fit_ = getattr(in_memory.rows, "shape", (len(dataset),))
         else:
             self.shape_fit_ = len(dataset), found.predictor.n_columns
         self.fit_status_ = int(found.certificate.status != Status.OPTIMAL)
         self.n_iter_: Any = int(found.iterations[0])
         if dataset.classes is not None:
             self.n_iter_ = found.iterations.astype(np.int32)
-            self.class_weight_ = at_hand.class_weights(spec.class_weight)
+            self.class_weight_ = in_memory.class_weights(spec.class_weight)
 
     def _hold(self, predictor: Predictor) -> None:
         super()._hold(predictor)

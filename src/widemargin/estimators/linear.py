@@ -11,7 +11,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from widemargin.data.dataset import Dataset, as_labels
 from widemargin.data.rows import as_rows
 from widemargin.distributed.collections import lazy_on_dask
-from widemargin.distributed.survey import Survey
+from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.estimators.base import Estimator, hyperplanes, in_sparse_interface, score
 from widemargin.estimators.validation import check_classes
 from widemargin.models.predictor import LinearModel, Predictor
@@ -39,7 +39,7 @@ class _LinearEstimator(Estimator):
     def _streams(self) -> bool:
         return True
 
-    def _adopt(self, found: Fit, spec: ModelSpec, dataset: Dataset | Survey) -> None:
+    def _adopt(self, found: Fit, spec: ModelSpec, dataset: Dataset | ChunkedDataset) -> None:
         # The duals are as long as the data, so they are kept only if they will be used.
         super()._adopt(found if self.warm_start else replace(found, duals=None), spec, dataset)
         self.n_iter_ = int(found.iterations.max())
@@ -81,7 +81,7 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
         By default the intercept is free. A number penalises it exactly as scikit-learn does.
     class_weight : dict or "balanced", optional
     max_iter : int, default=1000
-        An iteration is a Newton step, or ten sweeps of coordinate descent.
+        An iteration is a Newton step, or ten epochs of coordinate descent.
     dual, random_state
         Accepted, and without effect: the data's shape picks the solver, and it is deterministic.
     max_time, n_jobs, warm_start, verbose

@@ -42,7 +42,7 @@ def load(path: str | os.PathLike[str], *, n_features: int = 0, index_base: int =
     ----------
     path : path
     n_features : int, optional
-        For a LIBSVM file, which does not record the last columns if its support rows are 0 there.
+        For a LIBSVM file, which omits the last columns if its support vectors are 0 there.
     index_base : {1, 0}, default=1
         For a LIBSVM file, the index of the first column. It is 0 regardless if the file uses 0.
 
@@ -59,8 +59,11 @@ def load(path: str | os.PathLike[str], *, n_features: int = 0, index_base: int =
 def to_sklearn(model: Any) -> Any:
     """The fitted scikit-learn estimator that gives the same answers.
 
-    With probabilities it is wrapped, since scikit-learn's `SVC` would predict by votes.
-    A `TableModel` gives a pipeline, whose first step is the model's `transform`.
+    Parameters
+    ----------
+    model : estimator or TableModel
+        One with probabilities is wrapped, since scikit-learn's `SVC` would predict by votes.
+        A `TableModel` gives a pipeline, whose first step is the model's `transform`.
     """
     from widemargin.estimators import conversion
 

@@ -28,7 +28,7 @@ from widemargin.runtime.errors import warn
 from widemargin.runtime.threads import cached_property
 from widemargin.training.spec import POSITIVE, Kind, ModelSpec, ParameterRule, either, one_of
 from widemargin.training.validation import Fold
-from widemargin.tuning.result import Search, Tried
+from widemargin.tuning.result import CVResult, Search
 from widemargin.tuning.search import search
 from widemargin.tuning.trials import Outcome, Study, plain_scorer
 
@@ -166,11 +166,11 @@ def _labels(dataset: Dataset, targets: Array) -> Array:
     return targets if dataset.classes is None else dataset.classes[targets]
 
 
-def _parameters(tried: Tried) -> dict[str, float]:
+def _parameters(tried: CVResult) -> dict[str, float]:
     return {"C": tried.C} | ({} if tried.gamma is None else {"gamma": tried.gamma})
 
 
-def _results(tried: list[Tried]) -> dict[str, Any]:
+def _results(tried: list[CVResult]) -> dict[str, Any]:
     params, scores = list(map(_parameters, tried)), np.array([t.scores for t in tried])
     return {
         "params": params,

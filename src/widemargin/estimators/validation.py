@@ -12,7 +12,7 @@ from widemargin.data.dataset import Dataset, as_labels, find_classes
 from widemargin.data.rows import Rows, as_rows
 from widemargin.distributed.chunks import is_dask
 from widemargin.distributed.collections import as_chunks
-from widemargin.distributed.survey import Survey
+from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.errors import ScaleWarning, warn
 from widemargin.training.kernel_data import count_samples
@@ -50,16 +50,20 @@ def check_dataset(estimator: Any, spec: ModelSpec, X: Any, y: Any, sample_weight
     return Dataset(rows, values, weights)
 
 
-def check_chunks(estimator: Any, spec: ModelSpec, X: Any, y: Any, sample_weight: Any) -> Survey:
+def check_chunks(
+    estimator: Any, spec: ModelSpec, X: Any, y: Any, sample_weight: Any
+) -> ChunkedDataset:
     """The first pass over a Dask collection."""
-    survey = Survey.of(as_chunks(X, y, sample_weight), has_classes=spec.kind.endswith("svc"))
-    estimator.n_features_in_ = survey.sample.rows.n_columns
+    chunked = ChunkedDataset.of(
+        as_chunks(X, y, sample_weight), has_classes=spec.kind.endswith("svc")
+    )
+    estimator.n_features_in_ = chunked.sample.rows.n_columns
     if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
         estimator.feature_names_in_ = np.array(list(X.columns), object)
-    if survey.classes is not None:
-        check_classes(survey.classes.repeat(3))  # repeated, lest they look like values
-        _with_two_classes(survey.dataset(), spec)
-    return survey
+    if chunked.classes is not None:
+        check_classes(chunked.classes.repeat(3))  # repeated, lest they look like values
+        _with_two_classes(chunked.dataset(), spec)
+    return chunked
 
 
 def _with_two_classes(dataset: Dataset, spec: ModelSpec) -> Dataset:

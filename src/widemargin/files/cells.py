@@ -76,7 +76,7 @@ def decimal_mark(table: Table, names: Iterable[str], usual: str | None = None) -
     row, name = suspects[0]
     raise ValueError(
         f"{table.place(row, name)}: {texts[name][row]!r} leaves the file's decimal mark "
-        "in doubt. Mend the cell, or give the mark with --decimal , or --decimal ."
+        "in doubt. Fix the cell, or give the mark with --decimal , or --decimal ."
     )
 
 

@@ -13,8 +13,8 @@ from widemargin.data.rows import Rows
 from widemargin.files.atomic import replacing
 from widemargin.files.libsvm_data import LibsvmData, parse_libsvm
 from widemargin.files.model_file import SavedEstimator
-from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.functions import FUNCTIONS, KINDS, Kernel
+from widemargin.kernels.row_scaling import RowScaling
 from widemargin.models.export import exportable, with_class_order
 from widemargin.models.kernel import KernelModel, stored_planes
 from widemargin.models.one_vs_one import PairwiseSupport
@@ -167,13 +167,13 @@ def _support_vectors(
 def _model(
     kernel: Kernel, support: PairwiseSupport, intercepts: Floats, vectors: Rows
 ) -> KernelModel:
-    """The file leaves out ‖w‖, which follows from the support rows' own scores."""
+    """The file leaves out ‖w‖, which follows from the support vectors' own scores."""
     if kernel.function.name == "linear":
         planes = sparse.csr_array(support.by_score() @ vectors.matrix)
         norms = np.sqrt(Rows(planes).squared_norms())
         return KernelModel(support, intercepts, norms, vectors, planes=stored_planes(planes))
-    embedding = Embedding(kernel, None)
+    embedding = RowScaling(kernel, None)
     if len(vectors):
-        embedding = Embedding.choose(kernel, vectors, support.rows, may_shift=False)
+        embedding = RowScaling.choose(kernel, vectors, support.rows, may_shift=False)
     model = KernelModel(support, intercepts, np.zeros(len(intercepts)), vectors, embedding)
     return replace(model, norms=model.measure_norms())

@@ -161,11 +161,11 @@ def _series(values: Any) -> pl.Series:
         return pl.Series(array.astype(f"{array.dtype.kind}8[us]"))
     if array.dtype.kind in "fiub":
         return pl.Series(array.astype(np.float64) if array.dtype.kind == "f" else array)
-    is_gap = np.asarray(values.isna() if hasattr(values, "isna") else np.equal(array, None))  # type: ignore[call-overload]
-    present = array[~is_gap].tolist()
+    is_null = np.asarray(values.isna() if hasattr(values, "isna") else np.equal(array, None))  # type: ignore[call-overload]
+    present = array[~is_null].tolist()
     is_numeric = all(issubclass(kind, Real | np.bool_) for kind in set(map(type, present)))
     cells = pl.Series(np.array(present)) if is_numeric else pl.Series(list(map(str, present)))
-    return cells.gather(pl.Series((~is_gap).cumsum() - 1).set(pl.Series(is_gap), None))
+    return cells.gather(pl.Series((~is_null).cumsum() - 1).set(pl.Series(is_null), None))
 
 
 def _plain(cells: pl.Series) -> pl.Series:

@@ -10,7 +10,7 @@ from widemargin.data.moments import column_moments
 from widemargin.data.rows import Names, Rows, as_rows
 from widemargin.distributed.chunks import Chunk, Chunks, is_chunked
 from widemargin.distributed.collections import as_chunks
-from widemargin.distributed.survey import chunk_moments
+from widemargin.distributed.dataset import chunk_moments
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.runtime.arrays import Array, Floats
 
@@ -71,7 +71,7 @@ class Scaling:
 
 
 def standardize(X: Any) -> tuple[Any, Scaling]:
-    """Give each column mean 0 and population deviation 1.
+    """Give each column mean 0 and population standard deviation 1.
 
     Sparse data is scaled but not centred, so it stays sparse; a shift changes no distance.
     Constant columns are not scaled.
@@ -88,13 +88,13 @@ def standardize(X: Any) -> tuple[Any, Scaling]:
         Scales further rows alike, and takes rows and planes back to the original units.
     """
     if isinstance(X, Chunks):
-        (_, mean, deviation), names = chunk_moments(X)
-        scaling = Scaling(mean, np.where(deviation > 0, deviation, 1.0), names)
+        (_, mean, std), names = chunk_moments(X)
+        scaling = Scaling(mean, np.where(std > 0, std, 1.0), names)
         return X.through(scaling._of_chunk), scaling
     rows = as_rows(X)
-    mean, deviation = column_moments(rows)
+    mean, std = column_moments(rows)
     centre = np.zeros_like(mean) if rows.is_sparse else mean
-    scaling = Scaling(centre, np.where(deviation > 0, deviation, 1.0), rows.names)
+    scaling = Scaling(centre, np.where(std > 0, std, 1.0), rows.names)
     return rows.standardised(scaling.centre, scaling.scale).matrix, scaling
 
 
@@ -167,16 +167,16 @@ def diagnose_scale(X: Any) -> ScaleDiagnosis:
     """
     if is_chunked(X):
         moments, names = chunk_moments(as_chunks(X))
-        return _diagnose(names, moments.deviation)
+        return _diagnose(names, moments.std)
     rows = as_rows(X)
     return _diagnose(rows.names, column_moments(rows)[1])
 
 
-def _diagnose(names: Names, deviations: Floats) -> ScaleDiagnosis:
-    varies = deviations > 0
-    relative = (deviations / (deviations.max() or 1.0)) ** 2
+def _diagnose(names: Names, stds: Floats) -> ScaleDiagnosis:
+    varies = stds > 0
+    relative = (stds / (stds.max() or 1.0)) ** 2
     shares = relative / (relative.sum() or 1.0)
-    columns = names or range(len(deviations))
+    columns = names or range(len(stds))
 
     def named(places: Array) -> tuple[str | int, ...]:
         return tuple(columns[place] for place in places.tolist())
@@ -190,12 +190,12 @@ def _diagnose(names: Names, deviations: Floats) -> ScaleDiagnosis:
     )
 
 
-def swamping_columns(names: Names, deviations: Floats) -> str | None:
+def swamping_columns(names: Names, stds: Floats) -> str | None:
     """A warning's text, if a few columns all but decide the distances."""
-    ordered = np.sort(deviations)
+    ordered = np.sort(stds)
     if not ordered[-1] > DOMINANT_RATIO**0.5 * ordered[0]:
         return None
-    diagnosis = _diagnose(names, deviations)
+    diagnosis = _diagnose(names, stds)
     if not 0 < len(diagnosis.dominant) <= NAMES_SHOWN:
         return None
     return f"{diagnosis.findings[0]} The other columns hardly count. Consider standardising X."

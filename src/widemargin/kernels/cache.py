@@ -8,10 +8,10 @@ from widemargin.data.storage import entry, row_length
 from widemargin.kernels.cpu import CpuBlock, spans
 from widemargin.kernels.functions import Kernel, kernel_values
 from widemargin.kernels.matrix import RowBlock
-from widemargin.kernels.tiles import Side
+from widemargin.kernels.tiles import Operand
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_allocating, jit_vectorised
-from widemargin.runtime.simd import LANE_BYTES, aligned, filled, load, save
+from widemargin.runtime.simd import VECTOR_BYTES, aligned, broadcast, load_vector, store_vector
 from widemargin.runtime.threads import Workers
 
 CROWDED = 0.25  # of the cache's rows
@@ -49,9 +49,9 @@ class ActiveKernel:
         rows = self.rows
         if not isinstance(rows, CpuBlock) or len(rows.far):
             return None
-        is_small = len(rows) * rows.embedded.n_columns <= ON_DEMAND_ENTRIES
+        is_small = len(rows) * rows.scaled.n_columns <= ON_DEMAND_ENTRIES
         return (
-            KernelRows.lazy(rows.kernel, rows.side, rows.embedded.n_columns) if is_small else None
+            KernelRows.lazy(rows.kernel, rows.operand, rows.scaled.n_columns) if is_small else None
         )
 
 
@@ -74,7 +74,7 @@ class KernelCache(ActiveKernel):
 
     @property
     def is_crowded(self) -> bool:  # type: ignore[override]
-        """Parking wastes what the cache holds for those rows, so it waits for many evictions."""
+        """Shrinking wastes what the cache holds for those rows, so it waits for many evictions."""
         return self._n_evicted > CROWDED * len(self._store)
 
     def block(self, places: Indices) -> Array:
@@ -166,24 +166,24 @@ def _squeeze(memory: Array, old_width: int, survivors: Indices, kept: Indices) -
 
 
 class KernelRows(NamedTuple):
-    """The kernel as SMO reads it: all at hand, or computed a row at a time."""
+    """The kernel as SMO reads it: all stored, or computed a row at a time."""
 
     store: Array
     slots: Indices  # each row's place in the store, or -1; and last, the number of places taken
     diagonal: Array
     kernel: Kernel
-    columns: Array  # the scaled rows, transposed, and then their halves
+    columns: Array  # the scaled rows, transposed, and then their half squared norms
     room: Array  # for a solver: ROOM vectors in the same precision
 
     @classmethod
-    def lazy(cls, kernel: Kernel, side: Side, n_columns: int) -> "KernelRows":
-        count, precision = len(side.places), side.halves.dtype
+    def lazy(cls, kernel: Kernel, operand: Operand, n_columns: int) -> "KernelRows":
+        count, precision = len(operand.places), operand.half_norms.dtype
         height = min(count, STORE_VALUES // count)
         memory = aligned(ROOM + n_columns + 2 + height, precision, count)
         slots = np.empty(count + 1, int)
         columns = memory[1 + ROOM : -height]
         lazy = cls(memory[-height:], slots, memory[0], kernel, columns, memory[1 : 1 + ROOM])
-        _prepare(lazy, side, memory[:1])
+        _prepare(lazy, operand, memory[:1])
         return lazy
 
     @property
@@ -192,7 +192,7 @@ class KernelRows(NamedTuple):
 
 
 @jit_allocating
-def at_hand(K: Array) -> KernelRows:
+def stored_rows(K: Array) -> KernelRows:
     room, slots = np.empty((ROOM + 1, len(K) + 1), K.dtype), np.empty(len(K) + 1, np.intp)
     for row in range(len(K)):
         room[ROOM, row], slots[row] = K[row, row], row
@@ -207,29 +207,34 @@ def fetch(K: KernelRows, row: int) -> int:
     if K.slots[row] < 0 and K.slots[-1] < len(K.store):
         slot = K.slots[row] = K.slots[-1]
         K.slots[-1] += 1
-        for first in range(0, columns.shape[1], LANE_BYTES // columns.itemsize):
-            products = filled(columns, 0)
+        for first in range(0, columns.shape[1], VECTOR_BYTES // columns.itemsize):
+            products = broadcast(columns, 0)
             for column in range(last):
-                products = products + columns[column, row] * load(columns, column, first)
-            halves = load(columns, last, first)
-            save(
-                K.store, slot, first, kernel_values(K.kernel, products, columns[last, row], halves)
+                products = products + columns[column, row] * load_vector(columns, column, first)
+            half_norms = load_vector(columns, last, first)
+            store_vector(
+                K.store,
+                slot,
+                first,
+                kernel_values(K.kernel, products, columns[last, row], half_norms),
             )
     return int(K.slots[row])
 
 
 @jit
-def _prepare(K: KernelRows, side: Side, diagonal: Array) -> None:
-    columns, last, width = K.columns, len(K.columns) - 1, LANE_BYTES // K.columns.itemsize
+def _prepare(K: KernelRows, operand: Operand, diagonal: Array) -> None:
+    columns, last, width = K.columns, len(K.columns) - 1, VECTOR_BYTES // K.columns.itemsize
     for first in range(0, columns.shape[1], width):
         for column in range(len(columns)):
-            save(columns, column, first, filled(columns, 0))
-        for place in range(first, min(first + width, len(side.places))):
-            row, K.slots[place] = side.places[place], -1
-            columns[last, place] = side.halves[row]
-            for position in range(row_length(side.rows, row)):
-                column, value = entry(side.rows, row, position)
+            store_vector(columns, column, first, broadcast(columns, 0))
+        for place in range(first, min(first + width, len(operand.places))):
+            row, K.slots[place] = operand.places[place], -1
+            columns[last, place] = operand.half_norms[row]
+            for position in range(row_length(operand.rows, row)):
+                column, value = entry(operand.rows, row, position)
                 columns[column, place] = value
-        halves = load(columns, last, first)
-        save(diagonal, 0, first, kernel_values(K.kernel, 2 * halves, halves, halves))
+        half_norms = load_vector(columns, last, first)
+        store_vector(
+            diagonal, 0, first, kernel_values(K.kernel, 2 * half_norms, half_norms, half_norms)
+        )
     K.slots[-1] = 0

@@ -68,12 +68,12 @@ class KernelFunction:
 
 
 @jit_part
-def _linear(kernel: Kernel, products: Any, half: Any, halves: Any) -> Any:
+def _linear(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) -> Any:
     return products
 
 
 @jit_part
-def _polynomial(kernel: Kernel, products: Any, half: Any, halves: Any) -> Any:
+def _polynomial(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) -> Any:
     square, degree = products + kernel.coef0, kernel.degree
     power = square if degree & 1 else square * 0 + 1
     while degree > 1:
@@ -84,12 +84,12 @@ def _polynomial(kernel: Kernel, products: Any, half: Any, halves: Any) -> Any:
 
 
 @jit_part
-def _rbf(kernel: Kernel, products: Any, half: Any, halves: Any) -> Any:
-    return exp2(products - half - halves)
+def _rbf(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) -> Any:
+    return exp2(products - half_norm - half_norms)
 
 
 @jit_part
-def _sigmoid(kernel: Kernel, products: Any, half: Any, halves: Any) -> Any:
+def _sigmoid(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) -> Any:
     return 1 - 2 / (1 + exp2((products + kernel.coef0) * (2 * LOG2_E)))
 
 
@@ -102,12 +102,15 @@ def _power_errors(squares: Floats, power: int) -> Floats:
 # Model files store a place in this list, so new functions go last.
 FUNCTIONS = (
     KernelFunction(
-        "linear", _linear, lambda _, halves: _power_errors(2 * halves, 1), libsvm_name="linear"
+        "linear",
+        _linear,
+        lambda _, half_norms: _power_errors(2 * half_norms, 1),
+        libsvm_name="linear",
     ),
     KernelFunction(
         "poly",
         _polynomial,
-        lambda kernel, halves: _power_errors(2 * halves + abs(kernel.coef0), kernel.degree),
+        lambda kernel, half_norms: _power_errors(2 * half_norms + abs(kernel.coef0), kernel.degree),
         parameters=("degree", "gamma", "coef0"),
         offset=lambda kernel: abs(kernel.coef0),
         is_inner_product=lambda kernel: kernel.coef0 >= 0,
@@ -117,7 +120,7 @@ FUNCTIONS = (
     KernelFunction(
         "rbf",
         _rbf,
-        lambda _, halves: 1 + np.minimum(halves, 2 * FAR[np.float32]),
+        lambda _, half_norms: 1 + np.minimum(half_norms, 2 * FAR[np.float32]),
         parameters=("gamma",),
         gamma_factor=2 * LOG2_E,
         offset=lambda _: 1.0,
@@ -128,7 +131,7 @@ FUNCTIONS = (
     KernelFunction(
         "sigmoid",
         _sigmoid,
-        lambda kernel, halves: 1 + 2 * halves + abs(kernel.coef0),
+        lambda kernel, half_norms: 1 + 2 * half_norms + abs(kernel.coef0),
         parameters=("gamma", "coef0"),
         offset=lambda _: 1.0,
         is_bounded=True,
@@ -142,13 +145,13 @@ KINDS = {function.name: kind for kind, function in enumerate(FUNCTIONS)}
 def _by_kind(kind: int) -> Callable[[Kernel, Any, Any, Any], Any]:
     """A chain of tests over the kinds from this one on. Any other kind gives NaN."""
     if kind == len(FUNCTIONS):
-        return lambda kernel, products, half, halves: products * np.nan
+        return lambda kernel, products, half_norm, half_norms: products * np.nan
     own, others = FUNCTIONS[kind].formula, jit_part(_by_kind(kind + 1))
 
-    def values(kernel: Kernel, products: Any, half: Any, halves: Any) -> Any:
+    def values(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) -> Any:
         if kernel.kind == kind:
-            return own(kernel, products, half, halves)
-        return others(kernel, products, half, halves)
+            return own(kernel, products, half_norm, half_norms)
+        return others(kernel, products, half_norm, half_norms)
 
     return values
 
@@ -157,5 +160,5 @@ _any_formula = jit_part(_by_kind(0))
 
 
 @jit_inner
-def kernel_values(kernel: Kernel, products: Any, half: Any, halves: Any) -> Any:
-    return _any_formula(kernel, products, half, halves)
+def kernel_values(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) -> Any:
+    return _any_formula(kernel, products, half_norm, half_norms)

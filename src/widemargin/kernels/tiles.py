@@ -12,17 +12,23 @@ from widemargin.data.storage import Storage, entry, row_length
 from widemargin.kernels.functions import Kernel, kernel_values
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_part
-from widemargin.runtime.simd import ARE_REGISTERS_WIDE, aligned, filled, load, save
+from widemargin.runtime.simd import (
+    ARE_REGISTERS_WIDE,
+    aligned,
+    broadcast,
+    load_vector,
+    store_vector,
+)
 
 DEPTH = 32  # sources in a tile, which shares the first cache with the targets
 _HALVES, _NEAR_HALVES, _SUMS = range(DEPTH, DEPTH + 3)  # further rows of the tile
 
 
-class Side(NamedTuple):
-    """The scaled rows at `places`. Halves are ‖row‖²/2."""
+class Operand(NamedTuple):
+    """The scaled rows at `places`. A half norm is ‖row‖²/2."""
 
     rows: Storage
-    halves: Array
+    half_norms: Array
     places: Indices
 
 
@@ -42,89 +48,91 @@ class Output(NamedTuple):
 
 class Scratch(NamedTuple):
     tile: Array
-    strips: Array  # a row of zeros, and then the targets' values in each column that they use
-    strip_of: Array  # for each column
-    column_of: Array  # for each strip
+    packed: Array  # a row of zeros, and then the targets' values in each column that they use
+    slot_of: Array  # for each column
+    column_of: Array  # for each slot
     # If not empty, the inner products are read from here: a row for each source from edges[0] on.
     products: Array
 
     @classmethod
-    def of(cls, n_columns: int, n_strips: int, precision: Any) -> "Scratch":
-        rows = aligned(DEPTH + 4 + n_strips, precision)
-        places = np.zeros(n_columns + n_strips + 1, np.uint32)
+    def of(cls, n_columns: int, n_packed: int, precision: Any) -> "Scratch":
+        rows = aligned(DEPTH + 4 + n_packed, precision)
+        places = np.zeros(n_columns + n_packed + 1, np.uint32)
         return cls(
             rows[: DEPTH + 3], rows[DEPTH + 3 :], places[:n_columns], places[n_columns:], rows[:0]
         )
 
 
 @jit
-def sweep_tiles(
+def evaluate_tiles(
     kernel: Kernel,
     far: float,
-    sources: Side,
-    targets: Side,
+    sources: Operand,
+    targets: Operand,
     span: tuple[int, int],
     output: Output,
     scratch: Scratch,
 ) -> None:
-    """Do the output's jobs for the targets in the span. K is 0 where both halves exceed `far`."""
+    """Fill the output for the targets in the span. K is 0 where both half norms exceed `far`."""
     tile, edges, width = scratch.tile, output.edges, scratch.tile.shape[1]
     for first in range(span[0], span[1], width):
         count = min(width, span[1] - first)
-        n_strips = _lay_out(targets, first, count, far, scratch)
+        n_packed = _pack(targets, first, count, far, scratch)
         for group in range(len(edges) - 1):
             for top in range(edges[group], edges[group + 1], DEPTH):
                 depth = min(DEPTH, edges[group + 1] - top)
                 for i in range(depth):
                     row = sources.places[np.uintp(top + i)]
                     if len(scratch.products):
-                        products = load(scratch.products, top + i - edges[0], first - span[0])
+                        products = load_vector(
+                            scratch.products, top + i - edges[0], first - span[0]
+                        )
                     else:
-                        products = _times_strips(sources.rows, row, scratch)
-                    half = sources.halves[row]
-                    halves = load(tile, _NEAR_HALVES if half > far else _HALVES, 0)
-                    save(tile, i, 0, kernel_values(kernel, products, half, halves))
+                        products = _times_packed(sources.rows, row, scratch)
+                    half_norm = sources.half_norms[row]
+                    half_norms = load_vector(tile, _NEAR_HALVES if half_norm > far else _HALVES, 0)
+                    store_vector(tile, i, 0, kernel_values(kernel, products, half_norm, half_norms))
                 _deliver(tile, top, depth, first, count, output, group)
-        for strip in range(1, n_strips):
-            scratch.strip_of[scratch.column_of[strip]] = 0
+        for slot in range(1, n_packed):
+            scratch.slot_of[scratch.column_of[slot]] = 0
 
 
 @jit_part
-def _lay_out(targets: Side, first: int, count: int, far: float, scratch: Scratch) -> int:
-    """Put each of these targets in its lane. Return how many strips that took."""
-    tile, strips, strip_of, column_of, products = scratch
-    zeros, n_strips = filled(tile, 0), 1
-    save(strips, 0, 0, zeros)
-    save(tile, _HALVES, 0, zeros)
-    save(tile, _NEAR_HALVES, 0, zeros)
+def _pack(targets: Operand, first: int, count: int, far: float, scratch: Scratch) -> int:
+    """Put each of these targets in its lane. Return how many columns they use."""
+    tile, packed, slot_of, column_of, products = scratch
+    zeros, n_packed = broadcast(tile, 0), 1
+    store_vector(packed, 0, 0, zeros)
+    store_vector(tile, _HALVES, 0, zeros)
+    store_vector(tile, _NEAR_HALVES, 0, zeros)
     for lane in range(count):
         row = targets.places[first + lane]
-        tile[_HALVES, lane] = half = targets.halves[row]
-        tile[_NEAR_HALVES, lane] = np.inf if half > far else half
+        tile[_HALVES, lane] = half_norm = targets.half_norms[row]
+        tile[_NEAR_HALVES, lane] = np.inf if half_norm > far else half_norm
         for position in range(0 if len(products) else row_length(targets.rows, row)):
             column, value = entry(targets.rows, row, position)
-            if not strip_of[column]:
-                save(strips, n_strips, 0, zeros)
-                strip_of[column], column_of[n_strips] = n_strips, column
-                n_strips += 1
-            strips[strip_of[column], lane] = value
-    return n_strips
+            if not slot_of[column]:
+                store_vector(packed, n_packed, 0, zeros)
+                slot_of[column], column_of[n_packed] = n_packed, column
+                n_packed += 1
+            packed[slot_of[column], lane] = value
+    return n_packed
 
 
 @jit_part
-def _times_strips(X: Storage, row: int, scratch: Scratch) -> Any:
+def _times_packed(X: Storage, row: int, scratch: Scratch) -> Any:
     """The row's inner product with each target. Two sums, if they fit, hide each other's delay."""
-    strips, strip_of, length = scratch.strips, scratch.strip_of, row_length(X, row)
-    even = odd = filled(strips, 0)
+    packed, slot_of, length = scratch.packed, scratch.slot_of, row_length(X, row)
+    even = odd = broadcast(packed, 0)
     n_pairs = length // 2 if ARE_REGISTERS_WIDE else 0
     for pair in range(n_pairs):
         column, value = entry(X, row, 2 * pair)
-        even = even + value * load(strips, strip_of[column], 0)
+        even = even + value * load_vector(packed, slot_of[column], 0)
         column, value = entry(X, row, 2 * pair + 1)
-        odd = odd + value * load(strips, strip_of[column], 0)
+        odd = odd + value * load_vector(packed, slot_of[column], 0)
     for position in range(2 * n_pairs, length):
         column, value = entry(X, row, position)
-        even = even + value * load(strips, strip_of[column], 0)
+        even = even + value * load_vector(packed, slot_of[column], 0)
     return even + odd
 
 
@@ -135,15 +143,15 @@ def _deliver(
     for i in range(depth if len(output.slots) else 0):
         slot = output.slots[top + i]
         if count == tile.shape[1]:
-            save(output.store, slot, first, load(tile, i, 0))
+            store_vector(output.store, slot, first, load_vector(tile, i, 0))
         else:
             for lane in range(count):
                 output.store[slot, first + lane] = tile[i, lane]
     for k in range(len(output.coefficients)):
-        total = filled(tile, 0)
+        total = broadcast(tile, 0)
         for i in range(depth):
-            total = total + output.coefficients[k, np.uintp(top + i)] * load(tile, i, 0)
-        save(tile, _SUMS, 0, total)
+            total = total + output.coefficients[k, np.uintp(top + i)] * load_vector(tile, i, 0)
+        store_vector(tile, _SUMS, 0, total)
         sums = output.sums[group, k, first:]
         for lane in range(count):
             sums[lane] += tile[_SUMS, lane]

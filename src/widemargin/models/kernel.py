@@ -1,4 +1,4 @@
-"""A fitted kernel machine: everything that prediction needs, and nothing that can change."""
+"""A fitted kernel SVM: everything that prediction needs, and nothing that can change."""
 
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -9,8 +9,8 @@ from scipy import sparse
 
 from widemargin.data.rows import Rows
 from widemargin.kernels.cpu import CpuBlock, CpuMatrix
-from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.matrix import RowBlock, choose_precision
+from widemargin.kernels.row_scaling import RowScaling
 from widemargin.models.one_vs_one import PairwiseSupport, class_scores, combine, pair_table
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.threads import Workers, cached_property, single_threaded_blas
@@ -34,7 +34,7 @@ class KernelModel:
     intercepts: Floats
     norms: Floats  # ‖w‖ for each score
     vectors: Rows | None = None
-    embedding: Embedding | None = None
+    embedding: RowScaling | None = None  # under the name that model files give it
     planes: Any = None  # w for each score: an array, or CSR if that is far smaller
     precedence: Indices | None = None  # the classes as tied votes favour them, if not in order
 
@@ -59,7 +59,7 @@ class KernelModel:
         length = max(CHUNK_ROWS, int(CHUNK_WORK / work_each))
         length = min(length, max(64, CHUNK_VALUES // len(self.intercepts)))
         score, everything = self._scores, np.arange(len(rows))
-        if signs_only and len(rows) > 1 and self._matrix.embedding.kernel.function.decays:
+        if signs_only and len(rows) > 1 and self._matrix.scaling.kernel.function.decays:
             index = np.arange(len(self.vectors))
             if (
                 choose_precision(self._matrix, index, len(rows) * len(index), far_share=FAR_VECTORS)
@@ -100,12 +100,12 @@ class KernelModel:
         return np.asarray(np.maximum(combine(squares)[0], 0) ** 0.5)
 
     def _scores(self, rows: Rows, index: Indices) -> Floats:
-        targets = CpuBlock.of(self._matrix.embedding, rows, index, np.float64)
+        targets = CpuBlock.of(self._matrix.scaling, rows, index, np.float64)
         return self.support.scores(self._in_double, targets) + self.intercepts
 
     def _rough_scores(self, rows: Rows, index: Indices) -> Floats:
         """Single precision, but double for the rows where its error could change a sign."""
-        targets = CpuBlock.of(self._matrix.embedding, rows, index, np.float32)
+        targets = CpuBlock.of(self._matrix.scaling, rows, index, np.float32)
         scores = self.support.scores(self._in_single, targets) + self.intercepts
         errors = 2.0**-22 * targets.error_bounds()
         if (is_close := (np.abs(scores) / self._coefficient_sums).min(axis=1) <= errors).any():

@@ -10,7 +10,7 @@ from widemargin.data.dataset import two_classes
 from widemargin.data.rows import as_rows
 from widemargin.distributed.chunks import is_chunked
 from widemargin.distributed.collections import as_chunks
-from widemargin.distributed.survey import Survey
+from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.geometry.hyperplane import Hyperplane
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.solvers.hard_margin.problem import Bounds, Candidate, Problem
@@ -61,7 +61,7 @@ class MarginResult:
     bounds : Bounds
         A lower and an upper bound on the true margin, recomputed from the data.
     hyperplane : Hyperplane or None
-        Scaled so that y(w·x + b) = 1 on the support rows, with y = ±1.
+        Scaled so that y(w·x + b) = 1 on the support vectors, with y = ±1.
     support : ndarray of int or None
         The rows that hold up the margin, in order.
     weights : ndarray of float or None
@@ -108,8 +108,8 @@ class MarginResult:
         if (evidence := self._evidence()) is None:
             return Proof(False, "Not proved: there is no verdict to confirm.")
         if is_chunked(X):
-            survey = Survey.of(as_chunks(X, y), has_classes=True)
-            shape = len(survey), survey.sample.rows.n_columns
+            chunked = ChunkedDataset.of(as_chunks(X, y), has_classes=True)
+            shape = len(chunked), chunked.sample.rows.n_columns
         else:
             (rows := as_rows(X)).require_finite()
             shape = len(rows), rows.n_columns
@@ -118,7 +118,7 @@ class MarginResult:
             return Proof(False, "Not proved: this is not the data that was solved.")
         try:
             if is_chunked(X):
-                objection = proof.refute_in_passes(survey, self.fit_intercept, evidence)
+                objection = proof.refute_out_of_core(chunked, self.fit_intercept, evidence)
             else:
                 problem = Problem(rows, two_classes(y, len(rows))[1], self.fit_intercept)
                 objection = proof.refute(problem, evidence)

@@ -41,7 +41,7 @@ class Coefficients(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class PairwiseSupport:
-    """The support rows of all pairs, each stored once and grouped by class.
+    """The support vectors of all pairs, each stored once and grouped by class.
 
     A row of class i keeps its coefficient against class j in `coefficients[j - (j > i)]`.
     """

@@ -24,6 +24,11 @@ def plot_descent(run: Descent) -> Figure:
     """Draw the path on the curve or the contours of f, and the error at each step.
 
     With more than two variables, the first panel shows f at each step.
+
+    Parameters
+    ----------
+    run : Descent
+        What `descend` returned.
     """
     if run.path is None:
         raise ValueError("This run kept no path to draw. Repeat it with keep_path=True.")
@@ -50,7 +55,13 @@ def plot_descent(run: Descent) -> Figure:
 
 
 def plot_step_map(grid: StepMap) -> Figure:
-    """Draw the verdict for each start and step, and how long the converging runs took."""
+    """Draw the verdict for each start and step, and how long the converging runs took.
+
+    Parameters
+    ----------
+    grid : StepMap
+        What `step_map` returned.
+    """
     is_scalar = grid.starts.ndim == 1
     starts = grid.starts if is_scalar else np.arange(len(grid.starts))
     rows, columns = np.argsort(starts), np.argsort(grid.steps)
@@ -73,7 +84,15 @@ def plot_step_map(grid: StepMap) -> Figure:
 
 
 def plot_margin_descent(runs: MarginDescent | Sequence[MarginDescent], exact: float) -> Figure:
-    """Draw each run's margin at every step against the exact one, and the shortfall."""
+    """Draw each run's margin at every step against the exact one, and the shortfall.
+
+    Parameters
+    ----------
+    runs : MarginDescent or a sequence of them
+        What `margin_descent` returned.
+    exact : float
+        The widest margin, as `max_margin` gives it.
+    """
     figure = new_figure(11, 4.6)
     left, right = figure.subplots(1, 2)
     for run in [runs] if isinstance(runs, MarginDescent) else runs:

@@ -29,9 +29,17 @@ class View:
 
 
 def plot_margin(result: MarginResult, X: Any, y: ArrayLike) -> Figure:
-    """Draw the plane, the band, and the support rows with their projections; or the witness.
+    """Draw the plane, the band, and the support vectors with their projections; or the witness.
 
     Two-dimensional data is drawn as it is. Otherwise the horizontal axis runs along the normal.
+
+    Parameters
+    ----------
+    result : MarginResult
+        What `max_margin` returned.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+        The data that it was given.
     """
     rows = as_rows(X)
     title = _title(result)
@@ -120,7 +128,7 @@ def _draw_margin(axes: Axes, view: View, is_support: Array, margin: float) -> No
     assert view.plane is not None
     support = view.points[is_support]
     feet = view.plane.project(support)
-    _ring(axes, support, "support row")
+    _ring(axes, support, "support vector")
     axes.scatter(
         feet[:, 0],
         feet[:, 1],

@@ -111,30 +111,23 @@ def _tuning_map(search: Search) -> dict[str, Any]:
 
 
 def _key_rows(explanation: Explanation, batch: Batch, names: list[str]) -> dict[str, Any]:
-    clearances, table = explanation.clearances, labelled(batch)
+    (margins, slacks), table = explanation.margins(), labelled(batch)
     columns = [table.columns[table.find_column(name)] for name in names]
+    measure = "absolute residual" if explanation.model.classes is None else "functional margin"
 
-    def listed(places: Indices) -> list[list[Any]]:
-        return [
-            [
-                batch.lines[row],
-                f"{clearance:z.3f}",
-                *("" if c[row] is None else c[row] for c in columns),
-            ]
-            for row, clearance in zip(
-                explanation.index[places].tolist(), clearances[places], strict=True
-            )
-        ]
+    def listed(place: int) -> list[Any]:
+        row = int(explanation.index[place])
+        cells = ("" if column[row] is None else column[row] for column in columns)
+        return [batch.lines[row], f"{margins[place]:z.3f}", *cells]
 
-    holding = np.flatnonzero(clearances < ON_THE_EDGE)
-    inside = np.flatnonzero(clearances < -ON_THE_EDGE)
+    support, inside = np.flatnonzero(slacks > -ON_THE_EDGE), np.flatnonzero(slacks > ON_THE_EDGE)
     return {
-        "heading": ["row" if table.is_typed else "line", "clearance", *names],
-        "n_examined": len(clearances),
-        "n_edge": len(holding) - len(inside),
+        "heading": ["row" if table.is_typed else "line", measure, *names],
+        "n_examined": len(slacks),
+        "n_edge": len(support) - len(inside),
         "n_inside": len(inside),
-        "nearest": listed(holding[np.argsort(np.abs(clearances[holding]))[:ROWS_SHOWN]]),
-        "deepest": listed(inside[np.argsort(clearances[inside])[:ROWS_SHOWN]]),
+        "nearest": list(map(listed, support[np.argsort(np.abs(slacks[support]))[:ROWS_SHOWN]])),
+        "deepest": list(map(listed, inside[np.argsort(-slacks[inside])[:ROWS_SHOWN]])),
     }
 
 

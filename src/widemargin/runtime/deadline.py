@@ -86,7 +86,7 @@ class Cutoff(Deadline):
         return bool(self._slack) and super().passed
 
 
-class Ration(Deadline):
+class SharedDeadline(Deadline):
     """For solves that must all give something. They share it evenly, and compiling is free."""
 
     _now = staticmethod(working_time)

@@ -1,7 +1,7 @@
-"""A run of floats that compiled code holds in vector registers and treats as one number.
+"""SIMD vectors: runs of floats that compiled code holds in registers and treats as one number.
 
 The compiler vectorises a plain loop, but keeps its running sums in memory between the passes of an
-outer loop, and that is most of the work in a product of short rows. Lanes support +, -, * and /,
+outer loop, and that is most of the work in a product of short rows. Vectors support +, -, * and /,
 with each other and with plain numbers.
 """
 
@@ -19,9 +19,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from widemargin.runtime.arrays import Array
 
-LANE_BYTES, CACHE_LINE = 256, 64
-MOST_LANES = LANE_BYTES // 4  # in single precision
-# Whether lanes take only 4 of 32 registers, rather than 8 of 16, so that two sums fit at once.
+VECTOR_BYTES, CACHE_LINE = 256, 64
+MAX_LANES = VECTOR_BYTES // 4  # in single precision
+# Whether vectors take only 4 of 32 registers, rather than 8 of 16, so that two sums fit at once.
 ARE_REGISTERS_WIDE = "+avx512f" in (
     get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 )
@@ -32,91 +32,91 @@ _FORMATS = {32: (6, 23, 60.0), 64: (12, 52, 400.0)}
 _AS_WRITTEN = {"flags": ["contract"]}  # fusing is allowed, but no reordering
 
 
-class Lanes(types.Type):  # type: ignore[misc]
+class Vector(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+        super().__init__(f"Vector({dtype})")
 
 
-@register_model(Lanes)
+@register_model(Vector)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
-        real = manager.lookup(lanes.dtype).get_value_type()
-        count = 8 * LANE_BYTES // lanes.dtype.bitwidth
-        super().__init__(manager, lanes, ir.VectorType(real, count))
+    def __init__(self, manager: Any, simd: Vector) -> None:
+        real = manager.lookup(simd.dtype).get_value_type()
+        count = 8 * VECTOR_BYTES // simd.dtype.bitwidth
+        super().__init__(manager, simd, ir.VectorType(real, count))
 
 
 def aligned(height: int, dtype: Any, width: int = 1) -> Array:
-    """An unfilled matrix whose rows, padded to whole lanes, each start on a cache line."""
+    """An unfilled matrix whose rows, padded to whole vectors, each start on a cache line."""
     size = np.dtype(dtype).itemsize
-    row_bytes = -(-width * size // LANE_BYTES) * LANE_BYTES
+    row_bytes = -(-width * size // VECTOR_BYTES) * VECTOR_BYTES
     memory = np.empty(height * row_bytes + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     return np.ndarray((height, row_bytes // size), dtype, memory, start)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def filled(_context: Any, matrix: Any, value: Any) -> Any:
-    """Lanes of a matrix's precision that all hold this value."""
-    lanes = Lanes(matrix.dtype)
+def broadcast(_context: Any, matrix: Any, value: Any) -> Any:
+    """A vector of a matrix's precision whose lanes all hold this value."""
+    simd = Vector(matrix.dtype)
 
     def generate(context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
-        return _as_lanes(context, build, arguments[1], value, lanes)
+        return _as_vector(context, build, arguments[1], value, simd)
 
-    return lanes(matrix, value), generate
+    return simd(matrix, value), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def load(_context: Any, matrix: Any, _row: Any, _column: Any) -> Any:
-    """The entries of a row from this column on. Whole lanes of them must be readable."""
+def load_vector(_context: Any, matrix: Any, _row: Any, _column: Any) -> Any:
+    """The entries of a row from this column on. A whole vector of them must be readable."""
 
     def generate(context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
         return build.load(_address(context, build, matrix, *arguments), align=1)
 
-    return Lanes(matrix.dtype)(matrix, types.intp, types.intp), generate
+    return Vector(matrix.dtype)(matrix, types.intp, types.intp), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def save(_context: Any, matrix: Any, _row: Any, _column: Any, _lanes: Any) -> Any:
-    """The inverse of `load`."""
+def store_vector(_context: Any, matrix: Any, _row: Any, _column: Any, _vector: Any) -> Any:
+    """The inverse of `load_vector`."""
 
     def generate(context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
         build.store(arguments[3], _address(context, build, matrix, *arguments[:3]), align=1)
         return context.get_dummy_value()
 
-    return types.void(matrix, types.intp, types.intp, Lanes(matrix.dtype)), generate
+    return types.void(matrix, types.intp, types.intp, Vector(matrix.dtype)), generate
 
 
 def _address(context: Any, build: Any, kind: Any, matrix: Any, *place: Any) -> Any:
     array = context.make_array(kind)(context, build, matrix)
     first = cgutils.get_item_pointer(context, build, kind, array, place)
-    return build.bitcast(first, context.get_value_type(Lanes(kind.dtype)).as_pointer())
+    return build.bitcast(first, context.get_value_type(Vector(kind.dtype)).as_pointer())
 
 
-def _as_lanes(context: Any, build: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
-    if kind == lanes:
+def _as_vector(context: Any, build: Any, value: Any, kind: Any, simd: Vector) -> Any:
+    if kind == simd:
         return value
-    vector, word = context.get_value_type(lanes), ir.IntType(32)
-    number = context.cast(build, value, kind, lanes.dtype)
+    vector, word = context.get_value_type(simd), ir.IntType(32)
+    number = context.cast(build, value, kind, simd.dtype)
     first = build.insert_element(vector(None), number, word(0))
     return build.shuffle_vector(first, first, ir.VectorType(word, vector.count)(None))
 
 
 class _Arithmetic(AbstractTemplate):  # type: ignore[misc]
     def generic(self, kinds: Any, _keywords: Any) -> Any:
-        return next((kind(*kinds) for kind in kinds if isinstance(kind, Lanes)), None)
+        return next((kind(*kinds) for kind in kinds if isinstance(kind, Vector)), None)
 
 
 def _define(operation: Any, instruction: str) -> None:
     def generate(context: Any, build: Any, signature: Any, arguments: Any) -> Any:
         operands = (
-            _as_lanes(context, build, value, kind, signature.return_type)
+            _as_vector(context, build, value, kind, signature.return_type)
             for value, kind in zip(arguments, signature.args, strict=True)
         )
         return getattr(build, instruction)(*operands, flags=["contract"])
 
     infer_global(operation)(_Arithmetic)
-    for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+    for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
         lower_builtin(operation, *kinds)(generate)
 
 
@@ -127,9 +127,9 @@ _define(operator.truediv, "fdiv")
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def exp2(_context: Any, lanes: Any) -> Any:
+def exp2(_context: Any, simd: Any) -> Any:
     """2ˣ, as a polynomial and a shift of the exponent's bits. NaN gives 0."""
-    width = lanes.dtype.bitwidth
+    width = simd.dtype.bitwidth
     degree, mantissa_bits, limit = _FORMATS[width]
 
     def generate(_context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
@@ -149,7 +149,7 @@ def exp2(_context: Any, lanes: Any) -> Any:
         result = build.bitcast(build.add(build.bitcast(power, integer), shift), real)
         return build.select(is_visible, result, real(0.0))
 
-    return lanes(lanes), generate
+    return simd(simd), generate
 
 
 def _taylor(order: int) -> float:

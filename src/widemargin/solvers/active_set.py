@@ -16,7 +16,7 @@ from widemargin.runtime.jit import jit, jit_part, jit_vectorised
 DROP_WORK = 1 << 28  # entries of R that one descent may pass over
 
 
-class Face(NamedTuple):
+class ActiveSet(NamedTuple):
     """Arrays with room to grow. The first `size[0]` places of each are in use."""
 
     size: Indices
@@ -29,7 +29,7 @@ class Face(NamedTuple):
     spare: Floats  # room for three vectors
 
     @classmethod
-    def empty(cls, capacity: int, n_groups: int) -> "Face":
+    def empty(cls, capacity: int, n_groups: int) -> "ActiveSet":
         return cls(
             size=np.zeros(1, np.intp),
             members=np.zeros(capacity, np.intp),
@@ -42,17 +42,17 @@ class Face(NamedTuple):
     @classmethod
     def factored(
         cls, hessian: Floats, members: Indices, weights: Floats, groups: Indices, n_groups: int
-    ) -> "Face | None":
-        """A full face, unless the Hessian is not positive definite. It is overwritten."""
+    ) -> "ActiveSet | None":
+        """A full set, unless the Hessian is not positive definite. It is overwritten."""
         factor, is_indefinite = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True)
         if is_indefinite:
             return None
-        face = cls.empty(len(members), n_groups)
-        face.fill(members, weights, factor.T, groups)
-        return face
+        active_set = cls.empty(len(members), n_groups)
+        active_set.fill(members, weights, factor.T, groups)
+        return active_set
 
     def dropped(self, members: Indices) -> Indices:
-        """Of a sorted superset of the members, the variables that are outside the face."""
+        """Of a sorted superset of the members, the variables that are not active."""
         is_gone = np.ones(len(members), bool)
         is_gone[members.searchsorted(self.members[: self.size[0]])] = False
         return members[is_gone]
@@ -84,49 +84,53 @@ def solve(R: Floats, x: Floats) -> None:
 
 
 @jit
-def minimise_on_face(face: Face, slopes: Floats, caps: Floats, moves: Floats) -> bool:
-    """Move to the minimum on the face, dropping each variable that meets a bound on the way.
+def minimise_active(active_set: ActiveSet, slopes: Floats, caps: Floats, moves: Floats) -> bool:
+    """Move to the minimum over the active variables, dropping each that meets a bound on the way.
 
     The move is added to `moves`. All three arrays have an entry for every variable, member or not.
     Return False if it stopped on the way, to let Ctrl-C in.
     """
-    gradient = face.carried[-1]
-    for i in range(face.size[0]):
-        gradient[i] = slopes[face.members[i]]
-    solve_transposed(face.R, gradient[: face.size[0]])
-    for _ in range(1 + DROP_WORK // (1 + face.size[0] ** 2)):
-        if not face.size[0]:
+    gradient = active_set.carried[-1]
+    for i in range(active_set.size[0]):
+        gradient[i] = slopes[active_set.members[i]]
+    solve_transposed(active_set.R, gradient[: active_set.size[0]])
+    for _ in range(1 + DROP_WORK // (1 + active_set.size[0] ** 2)):
+        if not active_set.size[0]:
             return True
-        decrease = face.spare[0, : face.size[0]]
-        _newton_step(face, decrease)
+        decrease = active_set.spare[0, : active_set.size[0]]
+        _newton_step(active_set, decrease)
         length, blocker = 1.0, -1
         for i in range(len(decrease)):
-            room = face.weights[i] if decrease[i] > 0 else caps[face.members[i]] - face.weights[i]
+            room = (
+                active_set.weights[i]
+                if decrease[i] > 0
+                else caps[active_set.members[i]] - active_set.weights[i]
+            )
             if room < length * abs(decrease[i]):
                 length, blocker = max(0.0, room) / abs(decrease[i]), i
         for i in range(len(decrease)):
-            face.weights[i] = max(0.0, face.weights[i] - length * decrease[i])
-            moves[face.members[i]] -= length * decrease[i]
+            active_set.weights[i] = max(0.0, active_set.weights[i] - length * decrease[i])
+            moves[active_set.members[i]] -= length * decrease[i]
             gradient[i] *= 1 - length
         if blocker < 0:
             return True
-        _remove(face, blocker)
+        _remove(active_set, blocker)
     return False
 
 
 @jit_part
-def _newton_step(face: Face, step: Floats) -> None:
+def _newton_step(active_set: ActiveSet, step: Floats) -> None:
     """Find what to take off each weight to reach the minimum while each group keeps its sum."""
-    size = face.size[0]
-    gradient, sums = face.carried[-1, :size], face.carried[0, :size]
+    size = active_set.size[0]
+    gradient, sums = active_set.carried[-1, :size], active_set.carried[0, :size]
     _project_out(gradient, sums)
-    if len(face.carried) == 3:
-        other_sums = face.spare[1, :size]
-        copy(other_sums, face.carried[1])
+    if len(active_set.carried) == 3:
+        other_sums = active_set.spare[1, :size]
+        copy(other_sums, active_set.carried[1])
         _project_out(other_sums, sums)
         _project_out(gradient, other_sums)
     copy(step, gradient)
-    solve(face.R, step)
+    solve(active_set.R, step)
 
 
 @jit
@@ -137,26 +141,26 @@ def _project_out(vector: Floats, direction: Floats) -> None:
 
 
 @jit_part
-def _remove(face: Face, place: int) -> None:
+def _remove(active_set: ActiveSet, place: int) -> None:
     """Drop the variable at `place`, and rotate R back into a triangle."""
-    R, last = face.R, face.size[0] - 1
+    R, last = active_set.R, active_set.size[0] - 1
     for i in range(last + 1):
-        _close_gap(R[i, max(place, i - 1) : last + 1])
-    _close_gap(face.weights[place : last + 1])
+        _shift_left(R[i, max(place, i - 1) : last + 1])
+    _shift_left(active_set.weights[place : last + 1])
     for i in range(place, last):
-        face.members[i] = face.members[i + 1]
+        active_set.members[i] = active_set.members[i + 1]
         length = math.sqrt(R[i, i] ** 2 + R[i + 1, i] ** 2)
         cosine, sine = R[i, i] / length, R[i + 1, i] / length
         _rotate(R[i, i:last], R[i + 1, i:last], cosine, sine)
-        for k in range(len(face.carried)):
-            upper, lower = face.carried[k, i], face.carried[k, i + 1]
-            face.carried[k, i] = cosine * upper + sine * lower
-            face.carried[k, i + 1] = cosine * lower - sine * upper
-    face.size[0] = last
+        for k in range(len(active_set.carried)):
+            upper, lower = active_set.carried[k, i], active_set.carried[k, i + 1]
+            active_set.carried[k, i] = cosine * upper + sine * lower
+            active_set.carried[k, i + 1] = cosine * lower - sine * upper
+    active_set.size[0] = last
 
 
 @jit_vectorised
-def _close_gap(values: Floats) -> None:
+def _shift_left(values: Floats) -> None:
     for i in range(len(values) - 1):
         values[i] = values[i + 1]
 

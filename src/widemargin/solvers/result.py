@@ -50,23 +50,36 @@ class Certificate:
         return self.primal_objective - self.dual_objective
 
     @property
+    def relative_gap(self) -> float:
+        """The gap as a share of the primal objective."""
+        size = abs(self.primal_objective)
+        return self.gap / size if 0 < size < math.inf else math.inf if self.gap else 0.0
+
+    @property
+    def summary(self) -> str:
+        """The status, and how near the optimum an optimal fit is, in a few words."""
+        if self.status != Status.OPTIMAL:
+            return f"not optimal ({self.status.replace('_', ' ')})"
+        bound = f" (objective within {_percent(self.relative_gap)} of the best possible)"
+        return "optimal" + bound * math.isfinite(self.relative_gap)
+
+    @property
     def shortfall(self) -> str:
         """What to tell the user if the status is not optimal."""
+        opening = "Solver terminated early, so the model is not optimal"
         if self.sample_size is not None:
-            return (
-                "Solver terminated early: it reached max_time, so the model is fitted to a random "
-                f"sample of {self.sample_size:,} rows."
-            )
-        reason = {
-            Status.ITERATION_LIMIT: "it ran out of iterations. Standardise X, or raise max_iter",
-            Status.TIME_LIMIT: "it reached max_time",
-        }.get(
-            self.status, "rounding or a size limit stopped its progress. Standardising X may help"
-        )
-        return (
-            f"Solver terminated early: {reason}. The optimality conditions hold to "
-            f"{self.violation:.2g}, and the duality gap is {self.gap:.2g}."
-        )
+            rows = f"a random sample of {self.sample_size:,} rows"
+            return f"{opening}: it reached max_time, and fitted only {rows}."
+        reason, advice = {
+            Status.ITERATION_LIMIT: (
+                "it ran out of iterations",
+                "Standardise X, or raise max_iter",
+            ),
+            Status.TIME_LIMIT: ("it reached max_time", "Allow more time"),
+        }.get(self.status, ("rounding or a size limit stopped its progress", "Try standardising X"))
+        gap = f"It missed the tolerance, with a duality gap of {_percent(self.relative_gap)} of "
+        gap = f"{gap}the objective. " * math.isfinite(self.relative_gap)
+        return f"{opening}: {reason}. {gap}{advice}."
 
     @classmethod
     def joint(cls, parts: Sequence["Certificate"]) -> "Certificate":
@@ -83,3 +96,7 @@ class Certificate:
     def of_sample(cls, size: int) -> "Certificate":
         """That of a fit to a sample, which has not been measured on the other rows."""
         return cls(Status.TIME_LIMIT, math.inf, -math.inf, math.inf, size)
+
+
+def _percent(share: float) -> str:
+    return f"{float(f'{max(100 * share, 1e-4):.2g}'):,g}%"

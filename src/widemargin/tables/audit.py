@@ -48,7 +48,7 @@ class Audit:
         self._missing = (*schema.dialect.missing, *reading.missing)
         self.unseen_categories: defaultdict[str, _Oddity] = defaultdict(_Oddity)
         self.unseen_labels, self._near_labels = _Oddity(), _Oddity()
-        self._gaps = np.zeros(len(encoder.mean), np.intp)
+        self._n_missing = np.zeros(len(encoder.mean), np.intp)
         self._far_columns, self._first_far = Counter[int](), ""
         self._loss, self._truths = 0.0, list[Moments]()
 
@@ -112,7 +112,7 @@ class Audit:
             return None
         if self.target.classes is not None:
             return 1 - self._loss / self.n_scored
-        variance = float(Moments.pooled(self._truths).deviation[0] ** 2)
+        variance = float(Moments.pooled(self._truths).std[0] ** 2)
         return explained(self._loss / self.n_scored, variance)
 
     @property
@@ -157,9 +157,11 @@ class Audit:
 
     @property
     def fills(self) -> dict[str | int, int]:
-        """The number of gaps in each column that has any, most first."""
-        names, order = self.schema.number_names, np.argsort(-self._gaps, kind="stable")
-        return {names[k]: int(self._gaps[k]) for k in order[: np.count_nonzero(self._gaps)]}
+        """The number of missing values in each column that has any, most first."""
+        names, order = self.schema.number_names, np.argsort(-self._n_missing, kind="stable")
+        return {
+            names[k]: int(self._n_missing[k]) for k in order[: np.count_nonzero(self._n_missing)]
+        }
 
     def _aligned(self, data: LibsvmData) -> LibsvmData:
         """Indices match literally, unless the user gives their base or the model has none."""
@@ -189,7 +191,7 @@ class Audit:
                 written = table.columns[table.find_column(column.name)]
                 self.unseen_categories[column.name].add(written.filter(is_unseen))
         if not self.schema.is_sparse:
-            self._gaps += np.isnan(cells.numbers).sum(axis=0)
+            self._n_missing += np.isnan(cells.numbers).sum(axis=0)
         if self.schema.numbers:
             sums = Sums.of(cells.numbers)
             self._sums = self._sums.then(sums) if self._sums else sums

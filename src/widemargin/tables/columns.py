@@ -44,7 +44,7 @@ class NumberColumn:
 
     def read_complete(self, table: Table, reading: Reading, advice: str = "") -> Floats:
         numbers = self.read(table, reading, advice)
-        if (is_gap := np.isnan(numbers))[row := int(is_gap.argmax())]:
+        if (is_null := np.isnan(numbers))[row := int(is_null.argmax())]:
             cell = table.columns[name := table.find_column(self.name)][row]
             raise ValueError(
                 f"{table.place(row, name)}: the value is missing ({cell or 'empty'}). "
@@ -76,7 +76,7 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 
 def text_keys(cells: pl.Series, *, ignores_case: bool) -> pl.Series:
-    """One spelling for texts that mean the same. A gap in a column of codes makes 3 into 3.0."""
+    """One spelling for texts that mean the same. Among missing values, a code 3 becomes 3.0."""
     keys = cells.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.replace(r"\b\.$", "")
     keys = keys.str.replace(r"^(-?\d+)\.0$", "${1}")
     return keys.str.to_lowercase() if ignores_case else keys
@@ -91,7 +91,7 @@ def may_ignore_case(values: pl.Series) -> bool:
 class Cells(NamedTuple):
     """The features of some rows, read but not yet encoded."""
 
-    numbers: Any  # an array with NaN for the gaps, or CSR
+    numbers: Any  # an array with NaN for the missing values, or CSR
     texts: list[pl.Series]
 
     def take(self, index: Indices) -> "Cells":

@@ -1,4 +1,4 @@
-"""From cells to rows of numbers: gaps filled, numbers standardised, a column for each category."""
+"""From cells to rows of numbers: missing values filled, numbers scaled, categories one-hot."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,10 +14,10 @@ from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.threads import cached_property
 from widemargin.tables.columns import Cells
-from widemargin.tables.statistics import Spread
+from widemargin.tables.statistics import RobustStatistics
 
 SPARSE_FROM = 8  # encoded columns for each column of the table
-FAR = 3  # deviations beyond the training range
+FAR = 3  # standard deviations beyond the training range
 
 MAX_CATEGORIES = 10_000  # the commonest of a column
 RARE_ROWS, RARE_SHARE = 10, 0.02  # a rare category has fewer rows than both
@@ -28,24 +28,30 @@ ENOUGH_ROWS = 50  # rare ones, to compare with each other. Fewer are compared wi
 class Profile(NamedTuple):
     """What an encoder learns from some rows. Those of several batches can be pooled."""
 
-    spread: Spread
+    statistics: RobustStatistics
     n_stored: Array | None  # in each column, if sparse
     categories: list[Counter[str]]
-    target: Spread
+    target: RobustStatistics
     n_rows: int
 
     @classmethod
     def of(cls, cells: Cells, truths: Array) -> "Profile":
         X, categories = cells.numbers, [count_keys(keys) for keys in cells.texts]
         n_stored = X.count_nonzero(0) if sparse.issparse(X) else None
-        return cls(Spread.of(X), n_stored, categories, Spread.of(truths[:, None] * 1.0), X.shape[0])
+        return cls(
+            RobustStatistics.of(X),
+            n_stored,
+            categories,
+            RobustStatistics.of(truths[:, None] * 1.0),
+            X.shape[0],
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
     """The numbers come first, and then each text column's categories and any pool of rare ones."""
 
-    mean: Floats  # fills a gap
+    mean: Floats  # fills a missing value
     centre: Floats
     scale: Floats
     least: Floats  # a value outside these is far outside the training range
@@ -63,12 +69,12 @@ class Encoder:
         *,
         standardises: bool,
     ) -> "Encoder":
-        pooled = Spread.pooled([profile.spread for profile in profiles])
-        (count, mean, deviation), low, high = pooled.usual if standardises else pooled.whole
-        centre, spread = mean, np.where(low < high, deviation, 0.0)
+        pooled = RobustStatistics.pooled([profile.statistics for profile in profiles])
+        (count, mean, std), low, high = pooled.usual if standardises else pooled.whole
+        centre, spread = mean, np.where(low < high, std, 0.0)
         if (n_stored := profiles[0].n_stored) is not None:
-            # By its deviation a rare column would grow huge, so its non-zeros are made about 1.
-            size = np.hypot(mean, deviation) * np.sqrt(count / np.maximum(n_stored, 1))
+            # Standardised, a rare column would grow huge, so its non-zeros are made about 1.
+            size = np.hypot(mean, std) * np.sqrt(count / np.maximum(n_stored, 1))
             spread = np.where(2 * n_stored < count, size, spread)
             is_full = n_stored == count  # so that centring it fills nothing in
             centre = mean * (is_full & (np.abs(mean) > FAR * spread))
@@ -80,14 +86,14 @@ class Encoder:
             if n_pooled := n_rows - sum(kept.values()):
                 pools[place] = n_pooled / n_rows
         least, most = low - FAR * spread, high + FAR * spread
-        is_capped = pooled.is_swamped & standardises
+        is_capped = pooled.has_outliers & standardises
         return cls(
             mean, centre * standardises, scale, least, most, is_capped, tuple(categories), pools
         )
 
     @classmethod
     def identity(cls, width: int) -> "Encoder":
-        """For a model that came with none. It cannot fill gaps."""
+        """For a model that came with none. It cannot fill missing values."""
         mean, centre, scale, least, most = np.tile([[np.nan], [0], [1], [-np.inf], [np.inf]], width)
         return cls(mean, centre, scale, least, most, np.zeros(width, bool))
 
@@ -103,8 +109,8 @@ class Encoder:
 
     def encode(self, cells: Cells) -> Rows:
         X: Any = cells.numbers
-        if not sparse.issparse(X) and (is_gap := np.isnan(X)).any():
-            X = np.where(is_gap, self.mean, X)
+        if not sparse.issparse(X) and (is_null := np.isnan(X)).any():
+            X = np.where(is_null, self.mean, X)
         if self.is_capped.any():
             X = np.where(self.is_capped, X.clip(self.least, self.most), X)
         if sparse.issparse(X) and self.centre.any():

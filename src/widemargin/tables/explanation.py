@@ -42,14 +42,13 @@ class Explanation:
     def scores(self) -> Floats:
         return self.model.predictor.model.scores(self.rows, thread_count())
 
-    @cached_property
-    def clearances(self) -> Floats:
-        """0 on the edge of the margin or the tube, and negative for a row that costs."""
+    def margins(self) -> tuple[Floats, Floats]:
+        """Each row's functional margin or absolute residual, and its slack if that is positive."""
         model = self.model
         if model.classes is not None:
-            return leads(self.scores, self.truths, len(model.classes)) - 1
+            return (margins := leads(self.scores, self.truths, len(model.classes))), 1 - margins
         misses = (self.truths - model.target_centre) / model.target_scale - self.scores[:, 0]
-        return np.asarray(model.settings.get("epsilon", 0.0) - np.abs(misses))
+        return np.abs(misses), np.abs(misses) - model.settings.get("epsilon", 0.0)
 
     def closest_pair(self) -> int:
         """The place of the pair of classes with the most rows inside its margin."""
@@ -62,7 +61,7 @@ class Explanation:
         return int(np.argmax(inside))
 
     def raw_numbers(self) -> Rows:
-        """The number columns in their own units, with the gaps filled."""
+        """The number columns in their own units, with missing values filled."""
         encoder = self.model.encoder
         numbers = Rows(self.rows.matrix[:, : len(encoder.mean)], self.model.schema.number_names)
         return numbers.standardised(0 * encoder.scale, 1 / encoder.scale).shifted(-encoder.centre)

@@ -34,12 +34,12 @@ from widemargin.tables.sources import (
     HOLD_OUT_FROM,
     Encoding,
     InMemory,
-    Piece,
     Preview,
     Source,
+    TableRows,
     preview,
 )
-from widemargin.tables.statistics import Spread, Sums
+from widemargin.tables.statistics import RobustStatistics, Sums
 from widemargin.tables.streaming import Streamed, preview_parts
 from widemargin.tables.summary import Evaluation, Summary, evaluate
 from widemargin.training.calibration import Calibrator
@@ -137,10 +137,14 @@ def _fit_rows(
     with options.solving() as settings:
         job = _Job(seen, schema, source, options, settings)
         best, evaluation = job.run()
-    model, profiles, (cells, truths, _) = best.model, job.profiles[None], source.at_hand.piece
-    spread = Spread.pooled([profile.target for profile in profiles])
+    model, profiles, (cells, truths, _) = (
+        best.model,
+        job.profiles[None],
+        source.sample_rows.table_rows,
+    )
+    statistics = RobustStatistics.pooled([profile.target for profile in profiles])
     remarks = (
-        *on_target(seen.target, options, spread, seen.label_counts, seen.reading),
+        *on_target(seen.target, options, statistics, seen.label_counts, seen.reading),
         *on_features(schema, model.encoder, options, profiles, job.n_rows),
         *on_placeholders(schema, cells, seen.target, truths),
         *filter(None, [job.reason]),
@@ -173,10 +177,10 @@ class _Job:
         for runs in zip(*sums, strict=True):
             reduce(Sums.then, runs).refuse_total(source.last_row)
         self.profiles = {fold: [look[fold] for look in looks if fold in look] for fold in folds}
-        profiles, (cells, truths, _) = self.profiles[None], source.at_hand.piece
+        profiles, (cells, truths, _) = self.profiles[None], source.sample_rows.table_rows
         self.n_rows = sum(p.n_rows for p in profiles)
-        self.is_streamed = source.at_hand is not source
-        self.vocabulary = vocabularies(profiles, cells, truths, source.at_hand.groups)
+        self.is_streamed = source.sample_rows is not source
+        self.vocabulary = vocabularies(profiles, cells, truths, source.sample_rows.groups)
         width = Encoder.learn(profiles, self.vocabulary, standardises=False).width
         density = (cells.numbers.size / len(truths) + len(cells.texts)) / width
         spec, self.reason = options.spec(seen.target, seen.reading, (self.n_rows, width), density)
@@ -258,8 +262,10 @@ class _Job:
         encoder = Encoder.learn(profiles, self.vocabulary, standardises=self.options.standardises)
         if self.seen.target.classes is not None or not self.options.scale:
             return Encoding(encoder, 0.0, 1.0)
-        _, mean, deviation = Spread.pooled([profile.target for profile in profiles]).usual.moments
-        return Encoding(encoder, float(mean[0]), float(deviation[0]) or 1.0)
+        _, mean, std = RobustStatistics.pooled(
+            [profile.target for profile in profiles]
+        ).usual.moments
+        return Encoding(encoder, float(mean[0]), float(std[0]) or 1.0)
 
     def _standing_in(self, part: _Trained, fold: int) -> _Trained:
         """A fold's model, in place of one of all the rows for which there may be no time."""
@@ -278,23 +284,23 @@ class _Job:
 
 
 def _look(
-    folds: Sequence[int | None], has_numbers: bool, piece: Piece
+    folds: Sequence[int | None], has_numbers: bool, table_rows: TableRows
 ) -> tuple[dict[int | None, Profile], list[Sums]]:
     """The profile without each fold, and the sums that would show a row of totals."""
-    parts = ((fold, piece.without(fold)) for fold in folds)
+    parts = ((fold, table_rows.without(fold)) for fold in folds)
     profiles = {fold: Profile.of(*part[:2]) for fold, part in parts if len(part.truths)}
-    has_values = piece.truths.dtype.kind == "f"
-    blocks = [piece.cells.numbers] * has_numbers + [piece.truths[:, None]] * has_values
+    has_values = table_rows.truths.dtype.kind == "f"
+    blocks = [table_rows.cells.numbers] * has_numbers + [table_rows.truths[:, None]] * has_values
     return profiles, list(map(Sums.of, blocks))
 
 
 def _answer(
-    model: TableModel, fold: int, deadline: Deadline, with_scores: bool, piece: Piece
+    model: TableModel, fold: int, deadline: Deadline, with_scores: bool, table_rows: TableRows
 ) -> list[tuple[Array, Array, Floats]]:
     """A fold's truths, answers and scores: of evenly spread rows, for as long as there is time."""
-    rows, answered = (piece.fold_ids == fold).nonzero()[0], []
+    rows, answered = (table_rows.fold_ids == fold).nonzero()[0], []
     n_parts = min(len(rows), 1 + len(rows) // SCORED_AT_ONCE * deadline.is_limited)
-    for cells, truths, _ in (piece.take(rows[first::n_parts]) for first in range(n_parts)):
+    for cells, truths, _ in (table_rows.take(rows[first::n_parts]) for first in range(n_parts)):
         encoded = model.encoder.encode(cells)
         scores = model.predictor.scores(encoded, 1) if with_scores else np.empty(0)
         answered.append((truths, model.answers(encoded, thread_budget()), scores))

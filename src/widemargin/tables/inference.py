@@ -64,10 +64,10 @@ def infer_schema(
             continue
         column = _column(table, name, present, reading, is_text=name in categorical)
         is_sole = len(table.columns) == 1
-        has_gaps = isinstance(column, TextColumn) and len(present) < len(cells)
+        has_missing = isinstance(column, TextColumn) and len(present) < len(cells)
         if name in keep:
             columns.append(column)
-        elif not has_gaps and (present == present[0]).all():
+        elif not has_missing and (present == present[0]).all():
             omissions.append(Omission(name, "it has only one value"))
         elif not is_sole and _is_identifier(column, present, table.lines, reading):
             omissions.append(Omission(name, "it looks like an ID (--keep overrides that)"))

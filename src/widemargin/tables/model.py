@@ -1,4 +1,4 @@
-"""A model that takes raw tables: its columns, their encoding, and the machine behind them."""
+"""A model that takes raw tables: its columns, their encoding, and the SVM behind them."""
 
 import math
 import os
@@ -101,7 +101,7 @@ class TableModel:
         return self.predictor_for(rows).distances(rows, thread_count())
 
     def transform(self, data: Any, **reading: Any) -> Any:
-        """The encoded rows, as the machine sees them: an array, or CSR if they are mostly zeros.
+        """The encoded rows, as the SVM sees them: an array, or CSR if they are mostly zeros.
 
         If indices that the model lacks count in its distances, a last column holds their length.
         """
@@ -208,10 +208,9 @@ class TableModel:
         if summary and math.isinf(summary.C):
             parts.append(f"hard margin {1 / predictor.model.norms.max():.6g}")
         if predictor.kernel_model:
-            parts.append(f"{len(predictor.kernel_model.support.rows):,} support rows")
+            parts.append(f"{len(predictor.kernel_model.support.rows):,} support vectors")
         if certificate := predictor.certificate:
-            gap = f", with gap {certificate.gap:.2g}" * math.isfinite(certificate.gap)
-            parts.append(certificate.status.replace("_", " ") + gap)
+            parts.append(certificate.summary)
         yield "; ".join(parts) + "."
         if certificate and certificate.status != Status.OPTIMAL:
             yield certificate.shortfall

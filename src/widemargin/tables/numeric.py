@@ -29,7 +29,7 @@ class LabelledRows:
         return self.n_streamed or len(self.rows)
 
     def places(self, rows: Indices) -> Indices:
-        """Where these rows of the whole data are among those at hand."""
+        """Where these rows of the whole data are among those in memory."""
         return self.lines.searchsorted(rows) if self.n_streamed else rows
 
 
@@ -50,7 +50,7 @@ def as_numbers(names: tuple[str, ...], target: Target, reading: Reading, batch: 
         first, width = batch.first_index, batch.X.shape[1]
         rows = Rows(as_rows(batch.X[:, first:]).matrix, range(first, width))
     else:
-        advice = " Mend it, leave the column out with --drop, or name it with --target."
+        advice = " Fix it, leave the column out with --drop, or name it with --target."
         columns = [NumberColumn(name).read_complete(batch, reading, advice) for name in names]
         rows = Rows(np.column_stack(columns), names)
     assert target.classes is not None

@@ -15,7 +15,7 @@ from widemargin.tables.columns import Cells, Schema
 from widemargin.tables.encoder import Encoder, Profile
 from widemargin.tables.inference import DISTINCT_SHARE, MANY_ROWS
 from widemargin.tables.options import Options
-from widemargin.tables.statistics import Spread
+from widemargin.tables.statistics import RobustStatistics
 from widemargin.tables.target import Target, merged_labels
 
 COLUMNS_SHOWN = 5
@@ -25,15 +25,19 @@ PLACEHOLDER_GAP, PLACEHOLDER_AMONG = 3, 5
 
 
 def on_target(
-    target: Target, options: Options, spread: Spread, counts: pl.DataFrame, reading: Reading
+    target: Target,
+    options: Options,
+    statistics: RobustStatistics,
+    counts: pl.DataFrame,
+    reading: Reading,
 ) -> Iterator[str]:
     """`counts` is the tally of the labels."""
     is_numeric = target.classes is None or target.classes.dtype.kind in "if"
     if options.task is None and is_numeric and len(target.spellings) != 2:
         taken, other = ("values", "classify") if target.classes is None else ("classes", "regress")
         yield f"The target's numbers are taken for {taken}; --task {other} overrides that."
-    if target.classes is None and options.scale and spread.is_swamped[0]:
-        yield f"{_wild(target.name, spread, 0)}, and its scale is that of the others."
+    if target.classes is None and options.scale and statistics.has_outliers[0]:
+        yield f"{_on_outliers(target.name, statistics, 0)}, and its scale is that of the others."
     if merged := merged_labels(target, counts, reading):
         yield f"Taken for spellings of the same labels: {listed(merged, 8)}."
 
@@ -58,15 +62,19 @@ def without_cells(remark: str) -> str:
 def on_features(
     schema: Schema, encoder: Encoder, options: Options, profiles: Sequence[Profile], n_rows: int
 ) -> Iterator[str]:
-    spread, names = Spread.pooled([profile.spread for profile in profiles]), schema.number_names
-    count, _, deviations = spread.whole.moments
-    if n_gaps := n_rows * len(names) - int(count.sum()):
-        yield f"Missing numbers filled with their column's mean: {n_gaps:,}."
+    statistics, names = (
+        RobustStatistics.pooled([profile.statistics for profile in profiles]),
+        schema.number_names,
+    )
+    count, _, stds = statistics.whole.moments
+    if n_missing := n_rows * len(names) - int(count.sum()):
+        yield f"Missing numbers filled with their column's mean: {n_missing:,}."
     if options.standardises:
-        for column in np.flatnonzero(spread.is_swamped)[:COLUMNS_SHOWN]:
-            yield f"{_wild(names[column], spread, column)}, so it is capped near the others."
+        for column in np.flatnonzero(statistics.has_outliers)[:COLUMNS_SHOWN]:
+            remark = _on_outliers(names[column], statistics, column)
+            yield f"{remark}, so it is capped near the others."
     elif len(names):
-        yield from filter(None, [swamping_columns(names, deviations)])
+        yield from filter(None, [swamping_columns(names, stds)])
     for text, counts in zip(schema.texts, profiles[0].categories, strict=True):
         if counts.total() >= MANY_ROWS and len(counts) > DISTINCT_SHARE * counts.total():
             yield (
@@ -79,10 +87,10 @@ def on_features(
         yield f"The file was read as {encoding}; --encoding overrides that."
 
 
-def _wild(name: str | int, spread: Spread, column: int) -> str:
-    count, wildest = spread.wild_cells(column)
+def _on_outliers(name: str | int, statistics: RobustStatistics, column: int) -> str:
+    count, furthest = statistics.outliers(column)
     cells = "1 cell" if count == 1 else f"{count:,} cells"
-    return f"Column {name!r} has {cells} very far from the rest, reaching {wildest:.12g}"
+    return f"Column {name!r} has {cells} very far from the rest, reaching {furthest:.12g}"
 
 
 def _placeholder(values: Floats) -> float | None:

@@ -10,7 +10,7 @@ import polars as pl
 from widemargin.data.dataset import Dataset
 from widemargin.data.duplicates import row_groups
 from widemargin.data.rows import Rows
-from widemargin.distributed.survey import Survey
+from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.files.cells import decimal_mark, with_missing
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch
@@ -19,11 +19,11 @@ from widemargin.runtime.arrays import Array, Indices
 from widemargin.tables.columns import Cells, Schema
 from widemargin.tables.encoder import Encoder
 from widemargin.tables.target import LIBSVM_TARGET, Target, choose_target, labelled, tally
-from widemargin.training.validation import FOLDS, deal
+from widemargin.training.validation import FOLDS, assign_folds
 
 HOLD_OUT_FROM = 1000  # rows; fewer are cross-validated, since a fifth of them would say too little
 HELD_OUT_ROWS = 20_000  # at most
-STRAY_ADVICE = " Mend the cell, or name the column with --categorical or --drop."
+STRAY_ADVICE = " Fix the cell, or name the column with --categorical or --drop."
 
 Result = TypeVar("Result")
 
@@ -38,17 +38,17 @@ class Preview(NamedTuple):
     reading: Reading
 
 
-class Piece(NamedTuple):
+class TableRows(NamedTuple):
     """Some of a table's rows, read but not yet encoded."""
 
     cells: Cells
     truths: Array  # class codes or values
     fold_ids: Indices
 
-    def take(self, index: Indices) -> "Piece":
-        return Piece(self.cells.take(index), self.truths[index], self.fold_ids[index])
+    def take(self, index: Indices) -> "TableRows":
+        return TableRows(self.cells.take(index), self.truths[index], self.fold_ids[index])
 
-    def without(self, fold: int | None) -> "Piece":
+    def without(self, fold: int | None) -> "TableRows":
         return self if fold is None else self.take((self.fold_ids != fold).nonzero()[0])
 
 
@@ -59,11 +59,11 @@ class Encoding(NamedTuple):
     target_centre: float
     target_scale: float
 
-    def apply(self, piece: Piece) -> tuple[Rows, Array]:
-        truths = piece.truths
+    def apply(self, table_rows: TableRows) -> tuple[Rows, Array]:
+        truths = table_rows.truths
         if truths.dtype.kind == "f":
             truths = (truths - self.target_centre) / self.target_scale
-        return self.encoder.encode(piece.cells), truths
+        return self.encoder.encode(table_rows.cells), truths
 
 
 class Source(Protocol):
@@ -73,13 +73,13 @@ class Source(Protocol):
     last_row: str  # for messages
 
     @property
-    def at_hand(self) -> "InMemory":
+    def sample_rows(self) -> "InMemory":
         """All the rows, or a sample."""
 
-    def map(self, job: Callable[[Piece], Result]) -> list[Result]:
+    def map(self, job: Callable[[TableRows], Result]) -> list[Result]:
         """One pass over all the rows, in order."""
 
-    def training_rows(self, encoding: Encoding, fold: int | None) -> Dataset | Survey: ...
+    def training_rows(self, encoding: Encoding, fold: int | None) -> Dataset | ChunkedDataset: ...
 
     def tuning_rows(self, dataset: Any, fold: int | None) -> tuple[Dataset, Indices]:
         """Some or all of those training rows, and the groups that no split may part."""
@@ -90,25 +90,27 @@ class InMemory:
         truths, self.classes = seen.target.read(seen.batch, seen.reading), seen.target.classes
         cells, count = schema.read(seen.features, seen.reading, STRAY_ADVICE), len(truths)
         self.groups = row_groups(cells.coded(), len(cells.texts))
-        fold_ids = deal(truths, self.groups, max(FOLDS, count // HELD_OUT_ROWS), seed)
+        fold_ids = assign_folds(truths, self.groups, max(FOLDS, count // HELD_OUT_ROWS), seed)
         is_small = count <= HELD_OUT_ROWS and len(np.unique(self.groups)) < HOLD_OUT_FROM
-        self.piece = Piece(cells, truths, fold_ids)
+        self.table_rows = TableRows(cells, truths, fold_ids)
         self.n_folds = 1 + int(fold_ids.max()) * is_small
         self.last_row = labelled(seen.batch).place(count - 1, seen.target.name)
 
     @property
-    def at_hand(self) -> "InMemory":
+    def sample_rows(self) -> "InMemory":
         return self
 
-    def map(self, job: Callable[[Piece], Result]) -> list[Result]:
-        return [job(self.piece)]
+    def map(self, job: Callable[[TableRows], Result]) -> list[Result]:
+        return [job(self.table_rows)]
 
     def training_rows(self, encoding: Encoding, fold: int | None) -> Dataset:
-        rows, targets = encoding.apply(self.piece.without(fold))
+        rows, targets = encoding.apply(self.table_rows.without(fold))
         return Dataset(rows, targets, np.ones(len(rows)), self.classes)
 
     def tuning_rows(self, dataset: Dataset, fold: int | None) -> tuple[Dataset, Indices]:
-        return dataset, self.groups if fold is None else self.groups[self.piece.fold_ids != fold]
+        return dataset, self.groups if fold is None else self.groups[
+            self.table_rows.fold_ids != fold
+        ]
 
 
 def preview(

@@ -1,6 +1,6 @@
 """Statistics of number columns that can be pooled over batches: ranges, outliers and totals.
 
-One placeholder such as 999999999 would set a column's deviation, and flatten all its real values.
+One placeholder such as 999999999 would set a column's standard deviation, and flatten the rest.
 """
 
 from collections.abc import Sequence
@@ -13,14 +13,14 @@ from widemargin.data.moments import Moments, column_moments
 from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats
 
-FENCE = 100  # times the distance between the quartiles; a cell further beyond them is wild
-SWAMPING = 10  # wild cells are set aside only if they multiply the deviation by this
+FENCE = 100  # interquartile ranges beyond the quartiles, from which a value is an outlier
+SWAMPING = 10  # outliers are set aside only if they multiply the standard deviation by this
 QUARTILE_ROWS = 1000
 
 LEAST_ROWS, LEAST_RATIO = 6, 3  # above a total; and its size over the largest of theirs
 
 
-class Extent(NamedTuple):
+class Statistics(NamedTuple):
     """Of the cells that are not missing."""
 
     moments: Moments
@@ -28,70 +28,70 @@ class Extent(NamedTuple):
     high: Floats
 
     @classmethod
-    def of(cls, X: Any) -> "Extent":
+    def of(cls, X: Any) -> "Statistics":
         count = np.full(X.shape[1], X.shape[0])
         if sparse.issparse(X):
             low, high = X.min(axis=0).toarray(), X.max(axis=0).toarray()
         else:
             low, high = np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
-            if (is_gap := np.isnan(X)).any():
-                count = count - is_gap.sum(axis=0)
-                X = np.where(is_gap, np.nansum(X / np.maximum(count, 1), axis=0), X)
-        mean, deviation = column_moments(Rows(X)) if X.shape[1] else (low, low)
-        deviation = deviation * np.sqrt(X.shape[0] / np.maximum(count, 1))
-        return cls(Moments(count, mean, deviation), low.ravel(), high.ravel())
+            if (is_null := np.isnan(X)).any():
+                count = count - is_null.sum(axis=0)
+                X = np.where(is_null, np.nansum(X / np.maximum(count, 1), axis=0), X)
+        mean, std = column_moments(Rows(X)) if X.shape[1] else (low, low)
+        std = std * np.sqrt(X.shape[0] / np.maximum(count, 1))
+        return cls(Moments(count, mean, std), low.ravel(), high.ravel())
 
     @classmethod
-    def pooled(cls, parts: Sequence["Extent"]) -> "Extent":
+    def pooled(cls, parts: Sequence["Statistics"]) -> "Statistics":
         moments, lows, highs = zip(*parts, strict=True)
         return cls(Moments.pooled(moments), np.min(lows, axis=0), np.max(highs, axis=0))
 
 
-class Spread(NamedTuple):
+class RobustStatistics(NamedTuple):
     """Those of several batches can be pooled."""
 
-    whole: Extent
-    tame: Extent
+    whole: Statistics
+    inliers: Statistics
 
     @classmethod
-    def of(cls, X: Any) -> "Spread":
-        whole = Extent.of(X)
+    def of(cls, X: Any) -> "RobustStatistics":
+        whole = Statistics.of(X)
         if sparse.issparse(X):
             return cls(whole, whole)
         least, most = _fences(X)
         if ((least <= whole.low) & (whole.high <= most)).all():
             return cls(whole, whole)
-        return cls(whole, Extent.of(np.where((least <= X) & (most >= X), X, np.nan)))
+        return cls(whole, Statistics.of(np.where((least <= X) & (most >= X), X, np.nan)))
 
     @classmethod
-    def pooled(cls, parts: Sequence["Spread"]) -> "Spread":
-        return cls(*map(Extent.pooled, zip(*parts, strict=True)))
+    def pooled(cls, parts: Sequence["RobustStatistics"]) -> "RobustStatistics":
+        return cls(*map(Statistics.pooled, zip(*parts, strict=True)))
 
     @property
-    def is_swamped(self) -> Array:
-        tame = self.tame.moments.deviation
-        return np.asarray((tame > 0) & (self.whole.moments.deviation / SWAMPING > tame))
+    def has_outliers(self) -> Array:
+        inliers = self.inliers.moments.std
+        return np.asarray((inliers > 0) & (self.whole.moments.std / SWAMPING > inliers))
 
     @property
-    def usual(self) -> Extent:
-        """The tame cells' in a swamped column, and otherwise that of them all."""
-        tame, whole = (
-            [*extent.moments, extent.low, extent.high] for extent in (self.tame, self.whole)
+    def usual(self) -> Statistics:
+        """The inliers' in a column that `has_outliers`, and otherwise those of all its values."""
+        inliers, whole = (
+            [*extent.moments, extent.low, extent.high] for extent in (self.inliers, self.whole)
         )
-        count, mean, deviation, low, high = np.where(self.is_swamped, tame, whole)
-        return Extent(Moments(count, mean, deviation), low, high)
+        count, mean, std, low, high = np.where(self.has_outliers, inliers, whole)
+        return Statistics(Moments(count, mean, std), low, high)
 
-    def wild_cells(self, column: int) -> tuple[int, float]:
-        """How many the column has, and the wildest."""
-        whole, tame = self.whole, self.tame
+    def outliers(self, column: int) -> tuple[int, float]:
+        """How many the column has, and the furthest."""
+        whole, inliers = self.whole, self.inliers
         ends = whole.low[column], whole.high[column]
-        wildest = max(ends, key=lambda end: abs(end - tame.moments.mean[column]))
-        return int(whole.moments.count[column] - tame.moments.count[column]), float(wildest)
+        furthest = max(ends, key=lambda end: abs(end - inliers.moments.mean[column]))
+        return int(whole.moments.count[column] - inliers.moments.count[column]), float(furthest)
 
 
 def _fences(X: Floats) -> tuple[Floats, Floats]:
     """A column whose quartiles are equal has none."""
-    sample = np.sort(X[:: 1 + len(X) // QUARTILE_ROWS], axis=0)  # gaps sort last
+    sample = np.sort(X[:: 1 + len(X) // QUARTILE_ROWS], axis=0)  # NaN sorts last
     last = np.maximum(np.count_nonzero(~np.isnan(sample), axis=0) - 1, 0)
     low, high = np.take_along_axis(sample, np.array([last // 4, last - last // 4]), axis=0)
     with np.errstate(over="ignore"):

@@ -12,7 +12,7 @@ from widemargin.data.dataset import Dataset
 from widemargin.data.duplicates import first_copies, may_split, row_groups
 from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import Chunk, Chunks
-from widemargin.distributed.survey import Survey
+from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.files.cells import with_missing
 from widemargin.files.parquet_set import Part, joined_frames
 from widemargin.files.table import Reading, Table
@@ -24,8 +24,8 @@ from widemargin.tables.sources import (
     STRAY_ADVICE,
     Encoding,
     InMemory,
-    Piece,
     Preview,
+    TableRows,
     preview,
     split_target,
 )
@@ -48,7 +48,7 @@ def preview_parts(
     n_rows, width = sum(part.length for part in parts), parts[0].width
     name = split_target(replace(parts[0], length=1).read(), target, drop, reading)[2]
     share = min(PREVIEW_ROWS, PREVIEW_CELLS // width) / n_rows
-    looks: Any = replace(chunks, load=partial(_look, name, share)).map(tuple)  # type: ignore[arg-type]
+    looks: Any = replace(chunks, read=partial(_look, name, share)).map(tuple)  # type: ignore[arg-type]
     frames, lines, tallies = zip(*looks, strict=True)
     sample = replace(parts[0].table_of(joined_frames(frames)), lines=np.concatenate(lines))
     seen = preview(sample, name, drop, reading, task, pooled_tally(tallies))
@@ -67,26 +67,26 @@ class Streamed:
         common = _common_rows(labelled(seen.batch), schema)
         folds = _HashedFolds(schema, common, max(FOLDS, n_rows // HELD_OUT_ROWS), seed)
         read = partial(_read, schema, seen.target, seen.reading)
-        self._pieces, self._unfolded = (tables.through(partial(read, own)) for own in (folds, None))
+        self._parts, self._unfolded = (tables.through(partial(read, own)) for own in (folds, None))
 
     @cached_property
-    def at_hand(self) -> InMemory:
+    def sample_rows(self) -> InMemory:
         return InMemory(*self._arguments)
 
-    def map(self, job: Callable[[Piece], Any]) -> list[Any]:
-        return self._pieces.map(job)
+    def map(self, job: Callable[[TableRows], Any]) -> list[Any]:
+        return self._parts.map(job)
 
-    def training_rows(self, encoding: Encoding, fold: int | None) -> Survey:
-        pieces = self._unfolded if fold is None else self._pieces
-        return self._survey(pieces.through(partial(_chunk, encoding, fold)))
+    def training_rows(self, encoding: Encoding, fold: int | None) -> ChunkedDataset:
+        parts = self._unfolded if fold is None else self._parts
+        return self._survey(parts.through(partial(_chunk, encoding, fold)))
 
-    def tuning_rows(self, dataset: Survey, fold: int | None) -> tuple[Dataset, Indices]:
+    def tuning_rows(self, dataset: ChunkedDataset, fold: int | None) -> tuple[Dataset, Indices]:
         sample = self._survey(dataset.chunks, TUNING_ROWS).dataset()
         return replace(sample, weights=np.ones(len(sample))), row_groups(sample.rows)
 
-    def _survey(self, chunks: Chunks[Chunk], size: int | None = None) -> Survey:
-        survey = Survey.of(chunks, has_classes=self._classes is not None, size=size)
-        return replace(survey, classes=self._classes)
+    def _survey(self, chunks: Chunks[Chunk], size: int | None = None) -> ChunkedDataset:
+        chunked = ChunkedDataset.of(chunks, has_classes=self._classes is not None, size=size)
+        return replace(chunked, classes=self._classes)
 
 
 class _HashedFolds(NamedTuple):
@@ -104,13 +104,15 @@ class _HashedFolds(NamedTuple):
 
 def _read(
     schema: Schema, target: Target, reading: Reading, folds: _HashedFolds | None, table: Table
-) -> Piece:
+) -> TableRows:
     cells, truths = schema.read(table, reading, STRAY_ADVICE), target.read(table, reading)
-    return Piece(cells, truths, folds.ids(table) if folds else table.lines)
+    return TableRows(cells, truths, folds.ids(table) if folds else table.lines)
 
 
-def _chunk(encoding: Encoding, fold: int | None, piece: Piece) -> Chunk:
-    return Chunk(*encoding.apply(piece), None if fold is None else (piece.fold_ids != fold) * 1.0)
+def _chunk(encoding: Encoding, fold: int | None, table_rows: TableRows) -> Chunk:
+    return Chunk(
+        *encoding.apply(table_rows), None if fold is None else (table_rows.fold_ids != fold) * 1.0
+    )
 
 
 def _look(target: str, share: float, part: Part) -> tuple[pl.DataFrame, Indices, pl.DataFrame]:

@@ -34,7 +34,7 @@ class Target:
         return cls(name, classes, spellings, may_ignore_case(pl.Series(spellings)))
 
     def read(self, batch: Batch, reading: Reading) -> Array:
-        """Each row's class code or value, for training. A gap is an error."""
+        """Each row's class code or value, for training. A missing one is an error."""
         table = labelled(batch)
         if self.classes is None:
             advice = " If these are classes, give --task classify."
@@ -67,7 +67,7 @@ class Target:
             keys, known = by_value(as_text(cells), self._keys), self._known
         codes = keys.replace_strict(known, range(len(known)), default=UNSEEN, return_dtype=pl.Int64)
         found = codes.to_numpy()
-        return np.where(is_gap(cells).to_numpy() & (found == UNSEEN), MISSING, found)
+        return np.where(is_missing_label(cells).to_numpy() & (found == UNSEEN), MISSING, found)
 
     def _keys(self, cells: pl.Series) -> pl.Series:
         return text_keys(cells, ignores_case=self.ignores_case)
@@ -84,7 +84,7 @@ def labelled(batch: Batch) -> Table:
     return batch
 
 
-def is_gap(labels: pl.Series) -> pl.Series:
+def is_missing_label(labels: pl.Series) -> pl.Series:
     """As a label, None or a dash is a class."""
     if labels.dtype != pl.String:
         return is_missing(labels)
@@ -93,7 +93,7 @@ def is_gap(labels: pl.Series) -> pl.Series:
 
 def tally(table: Table, name: str) -> pl.DataFrame:
     """Each label that is present, with its count. Far more than can be classes are cut off."""
-    counts = table.present(name, is_gap).alias("label").value_counts()
+    counts = table.present(name, is_missing_label).alias("label").value_counts()
     return counts.head(8 * MAX_CLASSES)
 
 

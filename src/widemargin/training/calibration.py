@@ -10,7 +10,7 @@ from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit
 from widemargin.solvers.dual.problem import Subproblems
 from widemargin.training.one_vs_one import ClassPairs
-from widemargin.training.validation import FOLDS, deal
+from widemargin.training.validation import FOLDS, assign_folds
 
 MAX_STEPS = 200
 LEAST_SLOPE = 1e-6  # a higher score never means a lower probability
@@ -31,7 +31,7 @@ class Calibrator:
         """No fold parts the rows of one of the `groups`."""
         self._pairs, self.fold_ids = pairs, np.zeros(len(groups), np.intp)
         codes, groups, size = pairs.codes[pairs.used], groups[pairs.used], len(class_weights)
-        self.fold_ids[pairs.used] = deal(codes, groups, FOLDS, seed)
+        self.fold_ids[pairs.used] = assign_folds(codes, groups, FOLDS, seed)
         counts = np.bincount(codes[np.unique(groups, return_index=True)[1]], minlength=size)
         self.is_measured = counts[pairs.table].min(axis=0) >= FOLDS
         has_weights = class_weights[pairs.table].all(axis=0)
@@ -59,7 +59,7 @@ class Calibrator:
         """The same, from each row's held-out score for every pair."""
         places, weights = self.is_measured.nonzero()[0], self._pairs.dataset.weights[None]
         parts = self._pairs.subproblems(places, weights, by_class=True)
-        self.add(places, parts, pair_scores[parts.rows, parts.spread(places)])
+        self.add(places, parts, pair_scores[parts.rows, parts.per_row(places)])
         return self.calibration
 
 
@@ -82,10 +82,17 @@ def _fit_sigmoid(scores: Floats, signs: Floats, weights: Floats) -> tuple[float,
             x, target, weight = scores[row] / spread, targets[int(signs[row] > 0)], weights[row]
             logit = tried_s * x + tried_o
             odds = math.exp(-abs(logit))
-            miss, bend = (1.0 if logit > 0 else odds) / (1 + odds) - target, odds / (1 + odds) ** 2
+            miss, curvature = (
+                (1.0 if logit > 0 else odds) / (1 + odds) - target,
+                odds / (1 + odds) ** 2,
+            )
             loss += weight * (max(logit, 0.0) + math.log1p(odds) - target * logit)
             by_s, by_o = by_s + weight * miss * x, by_o + weight * miss
-            ss, so, oo = ss + weight * bend * x * x, so + weight * bend * x, oo + weight * bend
+            ss, so, oo = (
+                ss + weight * curvature * x * x,
+                so + weight * curvature * x,
+                oo + weight * curvature,
+            )
         if loss > lowest:
             step_s, step_o = step_s / 2, step_o / 2
             continue

@@ -1,7 +1,7 @@
 """The one way into training."""
 
 from widemargin.data.dataset import Dataset
-from widemargin.distributed.survey import Survey
+from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.runtime.arrays import Indices
 from widemargin.solvers.settings import Settings
 from widemargin.training.kernel import KernelTrainer
@@ -12,10 +12,13 @@ from widemargin.training.spec import Fit, ModelSpec
 
 
 def fit(
-    dataset: Dataset | Survey, spec: ModelSpec, settings: Settings, warm_start: Fit | None = None
+    dataset: Dataset | ChunkedDataset,
+    spec: ModelSpec,
+    settings: Settings,
+    warm_start: Fit | None = None,
 ) -> Fit:
     """Under a time limit, the model may be that of a sample. Its certificate then says so."""
-    if isinstance(dataset, Survey):
+    if isinstance(dataset, ChunkedDataset):
         return fit_out_of_core(dataset, spec, settings, warm_start)
     trainer = (LinearTrainer if spec.is_primal else KernelTrainer)(dataset, spec, settings)
     if spec.is_hard_margin or not settings.deadline.is_limited:  # a sample's margin is no answer

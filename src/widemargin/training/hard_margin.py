@@ -15,7 +15,7 @@ from widemargin.data.rows import as_rows
 from widemargin.data.scan import score_floors
 from widemargin.distributed.chunks import is_chunked
 from widemargin.distributed.collections import as_chunks
-from widemargin.distributed.survey import Survey
+from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.geometry.hyperplane import Hyperplane, check_norm, length
 from widemargin.models.margin import MarginResult, Witness
 from widemargin.models.one_vs_one import Coefficients, pair_table
@@ -23,7 +23,7 @@ from widemargin.runtime.arrays import Array, Floats, Indices, Signs
 from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.errors import NotSeparableError, UndecidedError
 from widemargin.solvers.hard_margin.kernel_space import KernelProblem, solve_in_kernel_space
-from widemargin.solvers.hard_margin.out_of_core import solve_in_passes
+from widemargin.solvers.hard_margin.out_of_core import solve_out_of_core
 from widemargin.solvers.hard_margin.problem import Candidate, Problem, certify
 from widemargin.solvers.hard_margin.solve import Solution, contradiction, solve_hard_margin
 from widemargin.solvers.result import Certificate, Status
@@ -192,12 +192,12 @@ def max_margin(
         classes, signs = two_classes(y, len(rows))
         problem = Problem(rows, signs, bool(fit_intercept))
         return _result(problem, solve(problem), classes, norm)
-    survey = Survey.of(as_chunks(X, y), has_classes=True)
-    assert survey.classes is not None
-    require_two(survey.classes)
-    pair = survey.classes[1], survey.classes[0]
-    held, (solved,) = solve_in_passes(survey, [pair], bool(fit_intercept), solve, deadline, norm)
-    return _result(solved.problem, solved.solution, survey.classes, norm).renumbered(
+    chunked = ChunkedDataset.of(as_chunks(X, y), has_classes=True)
+    assert chunked.classes is not None
+    require_two(chunked.classes)
+    pair = chunked.classes[1], chunked.classes[0]
+    held, (solved,) = solve_out_of_core(chunked, [pair], bool(fit_intercept), solve, deadline, norm)
+    return _result(solved.problem, solved.solution, chunked.classes, norm).renumbered(
         held.numbers.take
     )
 

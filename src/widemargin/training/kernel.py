@@ -106,10 +106,10 @@ def _read_off(
         intercepts = solutions.errors[0] + 1e-13 * abs(rho) - rho
     if calibrator and len(scales) > count:
         calibrator.add_folds(
-            places, parts, outputs * parts.spread(scales) + parts.spread(intercepts)
+            places, parts, outputs * parts.per_row(scales) + parts.per_row(intercepts)
         )
 
-    coefficients = duals[: parts.starts[count]] * parts.spread(scales)[: parts.starts[count]]
+    coefficients = duals[: parts.starts[count]] * parts.per_row(scales)[: parts.starts[count]]
     support = coefficients.nonzero()[0]
     owners = places[parts.starts.searchsorted(support, "right") - 1]
     found = Coefficients(owners, parts.rows[support], coefficients[support])

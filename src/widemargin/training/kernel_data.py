@@ -12,9 +12,9 @@ from widemargin.data.moments import column_moments
 from widemargin.data.rows import Rows, as_rows
 from widemargin.geometry.scaling import swamping_columns
 from widemargin.kernels.cpu import CpuMatrix
-from widemargin.kernels.embedding import Embedding
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.precomputed import LookupMatrix, pick
+from widemargin.kernels.row_scaling import RowScaling
 from widemargin.models.kernel import KernelModel, stored_planes
 from widemargin.models.one_vs_one import PairwiseSupport
 from widemargin.runtime.arrays import Floats, Indices
@@ -39,10 +39,10 @@ class KernelData:
     @cached_property
     def moments(self) -> tuple[Floats, Floats]:
         """Each column's. Taking them refuses NaN, and warns of a column that swamps the others."""
-        means, deviations = column_moments(self.rows, self.dataset.weights)
-        if self._settings.warns and (swamping := swamping_columns(self.rows.names, deviations)):
+        means, stds = column_moments(self.rows, self.dataset.weights)
+        if self._settings.warns and (swamping := swamping_columns(self.rows.names, stds)):
             warn(swamping, ScaleWarning)
-        return means, deviations
+        return means, stds
 
     @cached_property
     def matrix(self) -> KernelMatrix:
@@ -50,7 +50,7 @@ class KernelData:
         if self.spec.function:
             rows = X if self._offsets is None else X.shifted(self._offsets)
             kernel, used = self.spec.kernel_at(self._gamma()), self.dataset.weights.nonzero()[0]
-            return CpuMatrix(Embedding.choose(kernel, rows, used, may_shift=self._may_shift), rows)
+            return CpuMatrix(RowScaling.choose(kernel, rows, used, may_shift=self._may_shift), rows)
         if not callable(function):
             return LookupMatrix(partial(pick, X.matrix), count, is_cheap=True)
         if 8 * count**2 <= self._settings.cache_bytes:
@@ -78,7 +78,7 @@ class KernelData:
         vectors = Rows(self.dataset.rows.take(support.rows).matrix)
         if not self.is_linear:
             assert isinstance(self.matrix, CpuMatrix)
-            return KernelModel(support, intercepts, norms, vectors, self.matrix.embedding)
+            return KernelModel(support, intercepts, norms, vectors, self.matrix.scaling)
         is_summed = np.ones(len(norms), bool)
         is_summed[list(planes)] = False
         W = sparse.csr_array((len(norms), self.rows.n_columns))
@@ -87,12 +87,10 @@ class KernelData:
             W = sparse.csr_array(places @ sparse.vstack(list(planes.values()), "csr"))
         if is_summed.any():  # over centred rows, so the intercept moves to the data's own units
             assert isinstance(self.matrix, CpuMatrix)
-            embedding = self.matrix.embedding
-            centred, _ = embedding.embed(self.matrix.rows, support.rows, np.float64)
+            scaling = self.matrix.scaling
+            centred, _ = scaling.scale(self.matrix.rows, support.rows, np.float64)
             summed = sparse.diags_array(is_summed * 1.0) @ support.by_score() @ centred.matrix
-            shifts = (
-                summed @ part for part in (embedding.centre, self._offsets) if part is not None
-            )
+            shifts = (summed @ part for part in (scaling.centre, self._offsets) if part is not None)
             W, intercepts = W + summed, intercepts - sum(shifts)
         return KernelModel(support, intercepts, norms, vectors, planes=self._stored(W))
 
@@ -107,20 +105,20 @@ class KernelData:
 
     @cached_property
     def _offsets(self) -> Floats | None:
-        """What the linear kernel takes off sparse rows, which its embedding may not centre."""
+        """What the linear kernel takes off sparse rows, which its scaling may not centre."""
         if not (self._may_shift and self.rows.is_sparse):
             return None
         offsets = self.rows.shiftable(self.moments[0])
         return offsets if offsets.any() else None
 
     def _gamma(self) -> float:
-        (means, deviations), gamma = self.moments, self.spec.gamma
+        (means, stds), gamma = self.moments, self.spec.gamma
         if gamma != "scale":
             return 1 / len(means) if gamma == "auto" else float(gamma)
         with np.errstate(all="ignore"):  # one over the columns times the variance of all entries
             means = means - means.sum() / len(means)
-            spread = float(deviations @ deviations + means @ means)
-        if not self.is_linear and deviations.any() and not 1e-300 < spread < np.inf:
+            spread = float(stds @ stds + means @ means)
+        if not self.is_linear and stds.any() and not 1e-300 < spread < np.inf:
             raise ValueError(OVERFLOW)
         return 1 / spread if spread else 1.0
 

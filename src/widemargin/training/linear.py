@@ -13,7 +13,7 @@ from widemargin.solvers.crammer_singer.solve import solve_crammer_singer
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.l1 import solve_l1
 from widemargin.solvers.linear.loss import Loss
-from widemargin.solvers.linear.monitor import LinearSolution, Start
+from widemargin.solvers.linear.monitor import LinearSolution, WarmStart
 from widemargin.solvers.linear.solve import solve_linear
 from widemargin.solvers.result import Certificate
 from widemargin.solvers.settings import Method, Settings
@@ -91,14 +91,14 @@ class LinearTrainer:
             costs, start = self.spec.C * weights * losses.class_weights[targets], None
             if thetas is not None:
                 each = thetas if len(thetas) > 1 else thetas * [[-0.5], [0.5]]
-                start = Start(each, duals[0], may_be_optimal=True)
+                start = WarmStart(each, duals[0], may_be_optimal=True)
             size = len(losses.class_weights)
             return solve_crammer_singer(design, targets, costs, size, settings, start)
 
         def solve_plane(place: int, settings: Settings) -> LinearSolution:
             loss, start = losses.of(place, targets, weights), None
             if thetas is not None:
-                start = Start(thetas[place], loss.feasible(duals[min(place, len(duals) - 1)]))
+                start = WarmStart(thetas[place], loss.feasible(duals[min(place, len(duals) - 1)]))
             solve = solve_l1 if method == Method.PROXIMAL_NEWTON else solve_linear
             solution = solve(design, loss, settings, start)
             return replace(solution, multipliers=solution.multipliers.astype(np.float32))

@@ -3,9 +3,9 @@
 import math
 
 from widemargin.data.dataset import Dataset
-from widemargin.distributed.survey import Survey
+from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.solvers.linear.coordinate_descent import LEAST_ENTRIES
-from widemargin.solvers.linear.solve import LEAST_SWEEPS, SWEEPS_SHARE, newton_cost
+from widemargin.solvers.linear.solve import EPOCHS_SHARE, LEAST_EPOCHS, newton_cost
 from widemargin.solvers.settings import Method, Settings
 from widemargin.training.spec import ModelSpec
 
@@ -14,9 +14,9 @@ STORED_CLASSES = 10  # fewer have too few pairs to repay compiling that solver
 PRIMAL_METHODS = (Method.NEWTON, Method.COORDINATE_DESCENT)
 
 
-def applicable_methods(dataset: Dataset | Survey, spec: ModelSpec) -> tuple[Method, ...]:
+def applicable_methods(dataset: Dataset | ChunkedDataset, spec: ModelSpec) -> tuple[Method, ...]:
     is_linear = spec.kernel == "linear"
-    if isinstance(dataset, Survey):
+    if isinstance(dataset, ChunkedDataset):
         is_hard = spec.is_hard_margin
         return (Method.OUT_OF_CORE_NEAREST_POINTS if is_hard else Method.OUT_OF_CORE_NEWTON,)
     if spec.is_hard_margin:
@@ -34,7 +34,7 @@ def applicable_methods(dataset: Dataset | Survey, spec: ModelSpec) -> tuple[Meth
 
 
 def choose_method(
-    dataset: Dataset | Survey,
+    dataset: Dataset | ChunkedDataset,
     spec: ModelSpec,
     settings: Settings,
     size: int | None = None,
@@ -60,8 +60,8 @@ def choose_method(
             return Method.STORED_SMO if size <= STORED_ROWS and is_plain else Method.SMO
     # Coordinate descent goes first where Newton's matrices are dear.
     entries = dataset.rows.n_entries * size / len(dataset)
-    allowance = SWEEPS_SHARE * newton_cost(size, entries, dataset.rows.n_columns + 1)
-    is_dear = spec.is_crammer_singer or allowance >= LEAST_SWEEPS * max(entries, LEAST_ENTRIES)
+    budget = EPOCHS_SHARE * newton_cost(size, entries, dataset.rows.n_columns + 1)
+    is_dear = spec.is_crammer_singer or budget >= LEAST_EPOCHS * max(entries, LEAST_ENTRIES)
     return Method.COORDINATE_DESCENT if is_dear else Method.NEWTON
 
 

@@ -42,7 +42,9 @@ class ClassPairs:
         positive, negative = self.counts[self.table]
         self.sizes = positive + negative * (dataset.classes is not None)
         self.has_both = np.minimum(positive, negative) > 0
-        self.walkovers = np.sign(positive - negative) * ~self.has_both * 1.0  # an empty class loses
+        self.default_intercepts = (
+            np.sign(positive - negative) * ~self.has_both * 1.0
+        )  # an empty class loses
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -147,7 +149,7 @@ class PairFits:
     """Each pair's Σ coefficientᵢ·K(rowᵢ, x) + intercept, collected as its batch ends."""
 
     def __init__(self, data: KernelData, pairs: ClassPairs) -> None:
-        self.data, self.pairs, self.intercepts = data, pairs, pairs.walkovers.copy()
+        self.data, self.pairs, self.intercepts = data, pairs, pairs.default_intercepts.copy()
         self.norms, self.iterations = np.zeros(len(pairs)), np.zeros(len(pairs), np.intp)
         self.planes: dict[int, Any] = {}  # see `KernelData.model`
         nothing = Coefficients(pairs.used[:0], pairs.used[:0], np.empty(0))

@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from widemargin.distributed.survey import Survey
+from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.runtime.progress import Progress
-from widemargin.solvers.hard_margin.out_of_core import solve_in_passes
+from widemargin.solvers.hard_margin.out_of_core import solve_out_of_core
 from widemargin.solvers.hard_margin.solve import solve_hard_margin
 from widemargin.solvers.linear.hessian import MAX_DIRECT
 from widemargin.solvers.linear.monitor import LinearSolution, Monitor
 from widemargin.solvers.linear.newton import newton
-from widemargin.solvers.linear.out_of_core import ChunkTerms
-from widemargin.solvers.linear.solve import WARM_PULL, first_pull
+from widemargin.solvers.linear.out_of_core import OutOfCoreObjective
+from widemargin.solvers.linear.solve import WARM_SMOOTHING, initial_smoothing
 from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Method, Settings
 from widemargin.training.hard_margin import labels_of, linear_margin
@@ -26,7 +26,7 @@ from widemargin.training.spec import Fit, ModelSpec
 
 
 def fit_out_of_core(
-    survey: Survey, spec: ModelSpec, settings: Settings, warm_start: Fit | None
+    chunked: ChunkedDataset, spec: ModelSpec, settings: Settings, warm_start: Fit | None
 ) -> Fit:
     for name, value in (("penalty", "l1"), ("multi_class", "crammer_singer")):
         if getattr(spec, name) == value:
@@ -34,17 +34,19 @@ def fit_out_of_core(
                 f"{name}={value!r} cannot run on a Dask collection, since its solver works "
                 "row by row. Leave it out, or compute() the data first."
             )
-    if choose_method(survey, spec, settings) == Method.OUT_OF_CORE_NEAREST_POINTS:
-        return _fit_hard_margin(survey, spec, settings)
-    return _fit_planes(survey, spec, replace(settings, method=None), warm_start)
+    if choose_method(chunked, spec, settings) == Method.OUT_OF_CORE_NEAREST_POINTS:
+        return _fit_hard_margin(chunked, spec, settings)
+    return _fit_planes(chunked, spec, replace(settings, method=None), warm_start)
 
 
-def _fit_planes(survey: Survey, spec: ModelSpec, settings: Settings, warm_start: Fit | None) -> Fit:
-    """The start is the last fit, or else that to the survey's sample."""
+def _fit_planes(
+    chunked: ChunkedDataset, spec: ModelSpec, settings: Settings, warm_start: Fit | None
+) -> Fit:
+    """The start is the last fit, or else that to the data's sample."""
     trainer = LinearTrainer(
-        sample := survey.dataset(), replace(spec, calibration_seed=None), settings
+        sample := chunked.dataset(), replace(spec, calibration_seed=None), settings
     )
-    design, losses = trainer.design, replace(trainer.losses, labels=survey.labels)
+    design, losses = trainer.design, replace(trainer.losses, labels=chunked.labels)
     if design.width > MAX_DIRECT:
         raise ValueError(
             f"Chunked data may have at most {MAX_DIRECT - 1:,} columns, since each pass sums a "
@@ -58,24 +60,30 @@ def _fit_planes(survey: Survey, spec: ModelSpec, settings: Settings, warm_start:
         assert thetas is not None
         if settings.deadline.passed:
             return LinearSolution(thetas[place], np.zeros(1), Certificate.of_sample(len(sample)), 0)
-        loss, monitor = losses.of(place, *survey.sample[2:]), Monitor(settings)
-        terms = ChunkTerms(survey.chunks, design, partial(losses.of, place), loss.ridge)
-        newton(terms, design.penalties, monitor, thetas[place], WARM_PULL * first_pull(loss))
+        loss, monitor = losses.of(place, *chunked.sample[2:]), Monitor(settings)
+        smoothed = OutOfCoreObjective(chunked.chunks, design, partial(losses.of, place), loss.ridge)
+        newton(
+            smoothed,
+            design.penalties,
+            monitor,
+            thetas[place],
+            WARM_SMOOTHING * initial_smoothing(loss),
+        )
         return monitor.solution()
 
     solutions = solve_each(solve, [1] * len(losses), settings, 1)
-    return linear_fit(design, solutions, survey.classes, len(survey))
+    return linear_fit(design, solutions, chunked.classes, len(chunked))
 
 
-def _fit_hard_margin(survey: Survey, spec: ModelSpec, settings: Settings) -> Fit:
+def _fit_hard_margin(chunked: ChunkedDataset, spec: ModelSpec, settings: Settings) -> Fit:
     """Support vectors and witness rows are numbered as in the whole data."""
-    assert survey.labels is not None
-    pairs, deadline = ClassPairs(sample := survey.dataset(), sample.weights > 0), settings.deadline
+    assert chunked.labels is not None
+    pairs, deadline = ClassPairs(sample := chunked.dataset(), sample.weights > 0), settings.deadline
     places = pairs.has_both.nonzero()[0].tolist()
-    wanted = list(map(tuple, survey.labels[pairs.table.T[places]].tolist()))
+    wanted = list(map(tuple, chunked.labels[pairs.table.T[places]].tolist()))
     solve = partial(solve_hard_margin, deadline=deadline)
-    held, solved = solve_in_passes(survey, wanted, spec.fit_intercept, solve, deadline)
-    dataset = survey.dataset(held)
+    held, solved = solve_out_of_core(chunked, wanted, spec.fit_intercept, solve, deadline)
+    dataset = chunked.dataset(held)
     fits = PairFits(KernelData(dataset, spec, settings), ClassPairs(dataset, dataset.weights > 0))
     # A pair with a witness goes first, since the passes stop for it and leave the others undecided.
     for k in np.argsort(
@@ -87,4 +95,4 @@ def _fit_hard_margin(survey: Survey, spec: ModelSpec, settings: Settings) -> Fit
     model = (found := fits.result()).predictor.kernel_model
     assert model is not None
     model = replace(model, support=replace(model.support, rows=held.numbers[model.support.rows]))
-    return Fit(replace(found.predictor, kernel_model=model), found.iterations, len(survey))
+    return Fit(replace(found.predictor, kernel_model=model), found.iterations, len(chunked))

@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from widemargin.runtime.arrays import Array, Indices
-from widemargin.runtime.deadline import Cutoff, OutOfTime, Ration
+from widemargin.runtime.deadline import Cutoff, OutOfTime, SharedDeadline
 from widemargin.runtime.jit import working_time
 from widemargin.runtime.progress import Progress
 from widemargin.runtime.threads import Workers
@@ -81,7 +81,9 @@ def fit_in_time(
     share of every sample. A fit that has all the rows is the same as with no limit.
     """
     deadline, count = settings.deadline, len(strata)
-    if not deadline.is_limited or isinstance(deadline, Cutoff | Ration):  # or within an attempt
+    if not deadline.is_limited or isinstance(
+        deadline, Cutoff | SharedDeadline
+    ):  # or within an attempt
         return fit(None, settings), None
     turns, timings = sample_turns(strata, FOLDS), list[tuple[int, float]]()
 
@@ -102,7 +104,7 @@ def fit_in_time(
 
 def with_grace(settings: Settings) -> Settings:
     """For solves without which there would be no model."""
-    return replace(settings, deadline=Ration(max(settings.deadline.seconds_left, GRACE)))
+    return replace(settings, deadline=SharedDeadline(max(settings.deadline.seconds_left, GRACE)))
 
 
 def _next_size(timings: list[tuple[int, float]], count: int, seconds_left: float) -> int | None:

@@ -14,24 +14,24 @@ class Fold(NamedTuple):
     test: Indices
 
 
-def deal(strata: Array, groups: Indices, count: int, seed: int) -> Indices:
+def assign_folds(strata: Array, groups: Indices, count: int, seed: int) -> Indices:
     """A number below `count` for each group's rows, at random but evenly within each stratum."""
     _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
-    shuffled, hands = np.random.default_rng(seed).permutation(len(firsts)), np.empty_like(firsts)
+    shuffled, fold_ids = np.random.default_rng(seed).permutation(len(firsts)), np.empty_like(firsts)
     order = shuffled[np.argsort(strata[firsts[shuffled]], kind="stable")]
-    hands[order] = np.arange(len(firsts)) % count
-    return hands[places]
+    fold_ids[order] = np.arange(len(firsts)) % count
+    return fold_ids[places]
 
 
 def make_folds(strata: Array, groups: Indices, seed: int) -> list[Fold]:
     """The strata are class codes, or the values to predict."""
-    return folds_of(deal(strata, groups, FOLDS, seed))
+    return folds_of(assign_folds(strata, groups, FOLDS, seed))
 
 
-def folds_of(hands: Indices) -> list[Fold]:
+def folds_of(fold_ids: Indices) -> list[Fold]:
     return [
-        Fold((hands != hand).nonzero()[0], (hands == hand).nonzero()[0])
-        for hand in range(hands.max() + 1)
+        Fold((fold_ids != fold_id).nonzero()[0], (fold_ids == fold_id).nonzero()[0])
+        for fold_id in range(fold_ids.max() + 1)
     ]
 
 

@@ -9,7 +9,7 @@ from widemargin.runtime.threads import cached_property
 
 
 @dataclass(frozen=True, eq=False)
-class Tried:
+class CVResult:
     """A setting's scores, on the most rows that it was tried on."""
 
     C: float
@@ -29,12 +29,12 @@ class Tried:
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    tried: list[Tried]  # by C, then by gamma
+    tried: list[CVResult]  # by C, then by gamma
     edges: list[str]  # the parameters whose best value may lie beyond those tried
     sample_size: int | None = None  # the rows searched, if time was too short for all
 
     @property
-    def best(self) -> Tried:
+    def best(self) -> CVResult:
         """On a tie the smaller C wins, and then the smaller gamma."""
         return max(self.tried, key=lambda tried: tried.merit)
 

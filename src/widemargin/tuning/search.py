@@ -18,7 +18,7 @@ from widemargin.runtime.deadline import OutOfTime
 from widemargin.solvers.settings import Settings
 from widemargin.training.scheduling import fit_in_time
 from widemargin.training.validation import Fold, sample_turns
-from widemargin.tuning.result import Search, Tried
+from widemargin.tuning.result import CVResult, Search
 from widemargin.tuning.trials import Study, Trial, run_trials
 
 RATIO = 4.0  # between neighbours on a ladder
@@ -27,7 +27,7 @@ FURTHEST_STEP = 8
 WORTH_WIDENING = 0.1  # the edge's lead over the next step in, in standard errors
 FIRST_ROWS, LINEAR_FIRST_ROWS = 2000, 30_000  # in the first sample, at least
 TIME_SHARE, HURRIED_ROWS = 0.6, 250  # under a time limit: the rest is for the fit; the first sample
-MOST_HANDS = 20  # folds that a sample tells apart
+MAX_FOLDS = 20  # folds that a sample tells apart
 LEAST_EACH = 25  # rows of a class in any sample, if it has them
 GROWTH = 3  # of the rows from one sample to the next
 FINALISTS = 2  # settings that reach all the rows; each earlier sample has twice as many
@@ -58,16 +58,16 @@ def search(
         found, size = fit_in_time(attempt, _strata(dataset.codes, folds), limited, HURRIED_ROWS)
     except OutOfTime:
         C, gamma = (axis.values[len(axis.values) // 2] for axis in _axes(study, Cs, gammas))
-        return Search([Tried(C, gamma, np.full(len(folds), np.nan), 0, True)], [], 0)
+        return Search([CVResult(C, gamma, np.full(len(folds), np.nan), 0, True)], [], 0)
     return replace(found, sample_size=size)
 
 
 def _strata(classes: Indices, folds: Sequence[Fold]) -> Indices:
     """Some scores need every class among each fold's held-out rows, in a sample too."""
-    hands = np.zeros(len(classes), np.intp)
+    fold_ids = np.zeros(len(classes), np.intp)
     for place, fold in enumerate(folds):
-        hands[fold.test] = place % MOST_HANDS
-    return classes * MOST_HANDS + hands
+        fold_ids[fold.test] = place % MAX_FOLDS
+    return classes * MAX_FOLDS + fold_ids
 
 
 def _sampled(study: Study, folds: Sequence[Fold], sample: Indices) -> tuple[Study, Sequence[Fold]]:
@@ -86,9 +86,9 @@ def _search(
     count = len(study.dataset.targets)
     first_rows = LINEAR_FIRST_ROWS if study.spec.is_primal else FIRST_ROWS
     sizes = _sample_sizes(count, first_rows) if any(axis.unit for axis in axes) else [count]
-    turns, results = sample_turns(study.dataset.codes, LEAST_EACH), dict[Setting, Tried]()
+    turns, results = sample_turns(study.dataset.codes, LEAST_EACH), dict[Setting, CVResult]()
 
-    def attempt(wanted: Iterable[Setting], size: int) -> list[Tried]:
+    def attempt(wanted: Iterable[Setting], size: int) -> list[CVResult]:
         """Score those settings that are new at this size. Return all of that size, best first."""
         paths = defaultdict(list)
         for setting in sorted(set(wanted), key=lambda setting: setting.C):
@@ -99,7 +99,7 @@ def _search(
         settings.progress.begin(f"Tuning on {size:,} rows")
         for trial, marks in zip(trials, run_trials(study, trials, settings), strict=True):
             for C, scores, is_optimal in zip(trial.Cs.tolist(), *marks, strict=True):
-                results[Setting(C, trial.gamma)] = Tried(
+                results[Setting(C, trial.gamma)] = CVResult(
                     C, trial.gamma, scores, size, bool(is_optimal.all())
                 )
         level = [results[key] for key in sorted(results) if results[key].n_rows == size]
@@ -162,7 +162,7 @@ def _axes(
     return C_axis, _Axis.ladder(1 / variance, GAMMA_STEPS)
 
 
-def _next_steps(axes: Sequence[_Axis], ranked: list[Tried]) -> tuple[list[Setting], list[str]]:
+def _next_steps(axes: Sequence[_Axis], ranked: list[CVResult]) -> tuple[list[Setting], list[str]]:
     """The best setting's untried neighbours where the score still rises, and any closed edges."""
     best, means = ranked[0], {Setting(tried.C, tried.gamma): tried.mean for tried in ranked}
     here, error = Setting(best.C, best.gamma), best.scores.std() / len(best.scores) ** 0.5

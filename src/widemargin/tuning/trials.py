@@ -121,7 +121,7 @@ def _paths(solved: SolvedBatch) -> list[_Path]:
     n_folds = len(solutions.n_solved) // len(places)
     count, n_rows, paths = len(places), len(parts.rows) // n_folds, []
     values = coefficients_of(solutions.beta, len(parts.rows))
-    owners = parts.spread(np.tile(places, n_folds))
+    owners = parts.per_row(np.tile(places, n_folds))
     intercepts = -np.nan_to_num(solutions.rho[..., 0], posinf=0, neginf=0)
     for fold, start in enumerate(range(0, len(parts.rows), n_rows)):
         support = start + np.flatnonzero(values[:, start : start + n_rows].any(axis=0))
@@ -136,7 +136,7 @@ def _paths(solved: SolvedBatch) -> list[_Path]:
 def _held_out(family: Family, n_steps: int, paths: Sequence[_Path], test: Indices) -> _Results:
     """A kernel value between a support vector and a held-out row serves every pair and C."""
     matrix, pairs, n_classes = family.data.matrix, family.pairs, family.data.dataset.n_classes
-    intercepts, is_optimal = np.tile(pairs.walkovers, (n_steps, 1)), np.ones(n_steps, bool)
+    intercepts, is_optimal = np.tile(pairs.default_intercepts, (n_steps, 1)), np.ones(n_steps, bool)
     for path in paths:
         intercepts[:, path.places], is_optimal = path.intercepts, is_optimal & path.is_optimal
     nothing = Coefficients(test[:0], test[:0], np.empty((n_steps, 0)))
@@ -166,10 +166,10 @@ def run_trials(study: Study, trials: Sequence[Trial], settings: Settings) -> lis
         return _on_threads(study, trials, settings)
     parts = [trial._replace(folds=[fold]) for trial in trials for fold in trial.folds]
     if client is None:
-        marks = iter(_on_threads(study, parts, settings))
+        found = iter(_on_threads(study, parts, settings))
     else:
-        marks = iter(_on_cluster(client, study, parts, settings))
-    groups = ([next(marks) for _ in trial.folds] for trial in trials)
+        found = iter(_on_cluster(client, study, parts, settings))
+    groups = ([next(found) for _ in trial.folds] for trial in trials)
     return [FoldScores(*map(np.hstack, zip(*group, strict=True))) for group in groups]
 
 
@@ -177,7 +177,7 @@ def _on_threads(study: Study, trials: Sequence[Trial], settings: Settings) -> li
     def run(place: int, settings: Settings) -> FoldScores:
         return study.run(trials[place], settings)
 
-    # A larger gamma makes more support rows, and so takes longer.
+    # A larger gamma makes more support vectors, and so takes longer.
     return solve_each(run, [t.gamma or 0.0 for t in trials], settings, len(trials))
 
 

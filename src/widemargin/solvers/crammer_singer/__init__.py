@@ -2,6 +2,6 @@
 
     minimise ½‖W‖² + Σ costᵢ·max over m of marginᵢₘ,  marginᵢₘ = [m ≠ yᵢ] + scoreᵢₘ - scoreᵢy
 
-The maximum is over shares q on the simplex, which are the dual's variables: row i pulls class m's
-weights by costᵢ·([m = yᵢ] - qᵢₘ)·xᵢ.
+The maximum is over the dual variables q, which lie on the simplex. Row i adds to class m's weights
+the vector costᵢ·([m = yᵢ] - qᵢₘ)·xᵢ.
 """

@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from widemargin.kernels.cache import ActiveKernel, KernelCache, at_hand
+from widemargin.kernels.cache import ActiveKernel, KernelCache, stored_rows
 from widemargin.kernels.matrix import KernelMatrix, Precision
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.solvers.active_set import Face, minimise_on_face
+from widemargin.solvers.active_set import ActiveSet, minimise_active
 from widemargin.solvers.dual.problem import DualProblem, Iterate, coefficients_of
 from widemargin.solvers.dual.smo import MAX_WORKING_SET, WorkingSet, smo
 from widemargin.solvers.dual.solution import tolerance_at
@@ -189,7 +189,7 @@ class Decomposition:
         places, old, linear = self._places(chosen), beta[chosen], linear[chosen]
         gradient, lower, upper = outputs[active[places]] + linear, lower[chosen], upper[chosen]
         edges = groups[chosen].searchsorted(np.arange(len(self.extremes) + 1))
-        K = K or at_hand(self._kernel.block(places))
+        K = K or stored_rows(self._kernel.block(places))
         working_set = WorkingSet(K, gradient.copy(), new := old.copy(), lower, upper, edges)
         reduction = 1e-4 if len(chosen) == self._n_active else REDUCTION
         target = max(self.tolerance / 2, reduction * self.violation)
@@ -245,13 +245,13 @@ def _newton_step(working_set: WorkingSet) -> None:
     ridge = 8 * np.finfo(K.dtype).eps * len(free) ** 0.5 * hessian.diagonal().max()
     hessian[np.diag_indices(len(free))] += ridge
     groups = np.searchsorted(edges, free, side="right") - 1
-    face = Face.factored(hessian, free, (beta - lower)[free], groups, len(edges) - 1)
-    if face is None:
+    active_set = ActiveSet.factored(hessian, free, (beta - lower)[free], groups, len(edges) - 1)
+    if active_set is None:
         return
     rho = np.array([gradient[free[np.argmax(groups == group)]] for group in range(len(edges) - 1)])
     old = beta.copy()
-    minimise_on_face(face, gradient - rho.repeat(np.diff(edges)), upper - lower, beta)
-    dropped = face.dropped(free)
+    minimise_active(active_set, gradient - rho.repeat(np.diff(edges)), upper - lower, beta)
+    dropped = active_set.dropped(free)
     beta[dropped] = np.where(beta - lower < upper - beta, lower, upper)[dropped]
     np.clip(beta, lower, upper, out=beta)
     for start, stop in pairwise(edges):  # an ill-conditioned step lets the groups' sums drift

@@ -13,7 +13,7 @@ WORTHWHILE = 0.95  # of the rows may remain, at most
 
 
 @dataclass(frozen=True, eq=False)
-class Merger:
+class Duplicates:
     """Rows with the same features, target and group become one, with their bounds added up."""
 
     original: DualProblem
@@ -21,7 +21,7 @@ class Merger:
     starts: Indices  # of each run in that order
 
     @classmethod
-    def of(cls, problem: DualProblem, firsts: Indices) -> "Merger | None":
+    def of(cls, problem: DualProblem, firsts: Indices) -> "Duplicates | None":
         """`firsts` names, for each row of the data, the row that stands for its copies."""
         count, (linear, lower, upper, groups) = len(problem.rows), problem.variables
         firsts = firsts[problem.rows]

@@ -29,7 +29,7 @@ class Subproblems(NamedTuple):
         """From a value for each row to one for each problem."""
         return operation.reduceat(values, self.starts[:-1])
 
-    def spread(self, values: Array) -> Array:
+    def per_row(self, values: Array) -> Array:
         """From a value for each problem to one for each row."""
         return values.repeat(self.starts[1:] - self.starts[:-1])
 
@@ -105,7 +105,7 @@ def nu_classification(parts: Subproblems, nu: float) -> DualProblems:
     # Only the weights' ratios matter, but the tolerance is absolute.
     means = np.where(totals[1] < totals[0], totals[1] / counts[1], totals[0] / counts[0])
     half = np.minimum(nu, largest_nu(*totals)) * (totals[0] + totals[1]) / 2 / means
-    plain = c_classification(parts._replace(weights=parts.weights / parts.spread(means)), 1.0)
+    plain = c_classification(parts._replace(weights=parts.weights / parts.per_row(means)), 1.0)
     groups = (parts.targets > 0).view(np.int8)
     variables = plain.variables._replace(linear=np.zeros(len(groups)), groups=groups)
     return DualProblems(parts, variables, np.outer(half, [-1, 1]), LEAST_RHO * plain.units, True)

@@ -14,7 +14,7 @@ from widemargin.kernels.cache import KernelRows, fetch
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_inner
 
-MAX_WORKING_SET = 2048  # variables, unless their kernel is already at hand
+MAX_WORKING_SET = 2048  # variables, unless their kernel is already stored
 FLAT = 1e-15  # stands in for a curvature that is not positive, relative to the largest K
 _BARRED = 1e30  # added to the slope of a variable that cannot move that way
 
@@ -32,19 +32,19 @@ class WorkingSet(NamedTuple):
 def smo(working_set: WorkingSet, violation: float, target: float, max_iterations: int) -> int:
     """Improve β and the gradient until the violation is within `target`. Return the iterations."""
     K, gradient, beta, lower, upper, edges = working_set
-    # Slopes are gradients less their group's level, in units of the violation. Then the kernel's
-    # precision suffices for them, whatever the scale. Each group has an anchor near its lowest.
+    # Slopes are gradients less their group's ρ, in units of the violation. Then the kernel's
+    # precision suffices for them, whatever the scale. Each group has an origin near its lowest.
     slopes, rise_bar, fall_bar = K.room[0, : len(beta)], K.room[1], K.room[2]
-    anchors, diagonal, real = K.room[3, : len(edges) - 1], K.diagonal, K.store.dtype.type
-    levels = (
+    origins, diagonal, real = K.room[3, : len(edges) - 1], K.diagonal, K.store.dtype.type
+    rho = (
         _lowest_rising_gradient(working_set, 0),
-        _lowest_rising_gradient(working_set, len(anchors) - 1),
+        _lowest_rising_gradient(working_set, len(origins) - 1),
     )
     flat = 0.0
-    for group in range(len(anchors)):
-        anchors[group] = 0
+    for group in range(len(origins)):
+        origins[group] = 0
         for k in range(edges[group], edges[group + 1]):
-            slopes[k] = (gradient[k] - levels[group]) / violation
+            slopes[k] = (gradient[k] - rho[group]) / violation
             rise_bar[k] = _BARRED * (beta[k] >= upper[k])
             fall_bar[k] = _BARRED * (beta[k] <= lower[k])
             flat = max(flat, abs(diagonal[k]))
@@ -52,11 +52,11 @@ def smo(working_set: WorkingSet, violation: float, target: float, max_iterations
 
     while iterations < max_iterations:
         i, worst, start, stop = -1, target / violation, 0, 0
-        for group in range(len(anchors)):
+        for group in range(len(origins)):
             a, b = edges[group], edges[group + 1]
-            low, high = _extremes(slopes[a:b], rise_bar[a:b], fall_bar[a:b], anchors[group])
+            low, high = _extremes(slopes[a:b], rise_bar[a:b], fall_bar[a:b], origins[group])
             if b > a and not rise_bar[a + low] and not fall_bar[a + high]:
-                anchors[group] = slopes[a + low]
+                origins[group] = slopes[a + low]
                 if slopes[a + high] - slopes[a + low] > worst:
                     i, worst, start, stop = a + low, slopes[a + high] - slopes[a + low], a, b
         if i < 0 or (K.slots[i] < 0 and fetch(K, i) < 0):
@@ -79,9 +79,9 @@ def smo(working_set: WorkingSet, violation: float, target: float, max_iterations
         _add_difference(slopes, real(step / violation), row, K.store[K.slots[j]])
         iterations += 1
 
-    for group in range(len(anchors)):
+    for group in range(len(origins)):
         for k in range(edges[group], edges[group + 1]):
-            gradient[k] = levels[group] + slopes[k] * violation
+            gradient[k] = rho[group] + slopes[k] * violation
     return iterations
 
 
@@ -110,14 +110,14 @@ def _key(value: float, place: int, mask: np.int32) -> np.int32:
 
 
 @jit_inner
-def _extremes(slopes: Array, rise_bar: Array, fall_bar: Array, anchor: float) -> tuple[int, int]:
+def _extremes(slopes: Array, rise_bar: Array, fall_bar: Array, origin: float) -> tuple[int, int]:
     """The places of the lowest slope that may rise, and of the highest that may fall.
 
-    Keys keep only about 12 bits of a value, so values are measured from an anchor near the lowest.
+    Keys keep only about 12 bits of a value, so values are measured from an origin near the lowest.
     """
     lowest, highest, mask = np.int32(2**31 - 1), np.int32(-(2**31)), _place_bits(len(slopes))
     for k in range(len(slopes)):
-        slope = slopes[k] - anchor
+        slope = slopes[k] - origin
         lowest = min(lowest, _key(slope + rise_bar[k], k, mask))
         highest = max(highest, _key(slope - fall_bar[k], k, mask))
     return int(lowest & mask), int(highest & mask)

@@ -12,14 +12,14 @@ from widemargin.data.rows import Rows
 from widemargin.kernels.matrix import KernelMatrix, Precision, choose_precision
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.solvers.dual.decomposition import Decomposition
-from widemargin.solvers.dual.duplicates import Merger
+from widemargin.solvers.dual.duplicates import Duplicates
 from widemargin.solvers.dual.problem import DualProblem, Iterate, coefficients_of
 from widemargin.solvers.dual.smo import MAX_WORKING_SET
 from widemargin.solvers.dual.solution import DualSolution, fill_in_order, summarise
 from widemargin.solvers.dual.working_set import kkt_violation
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
-from widemargin.solvers.linear.monitor import Start
+from widemargin.solvers.linear.monitor import WarmStart
 from widemargin.solvers.linear.solve import solve_linear
 from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
@@ -38,9 +38,9 @@ def solve_dual(
     with np.errstate(
         over="ignore", invalid="ignore"
     ):  # measuring the violation reports an overflow
-        if merger := firsts is not None and Merger.of(problem, firsts):
-            problem = merger.merged_problem()
-            start = None if start is None else merger.merged(start)
+        if duplicates := firsts is not None and Duplicates.of(problem, firsts):
+            problem = duplicates.merged_problem()
+            start = None if start is None else duplicates.merged(start)
         precision = choose_precision(matrix, problem.rows, len(problem.rows) ** 2)
         if start is None:
             start = _cold_start(problem, matrix, precision, settings)
@@ -58,7 +58,7 @@ def solve_dual(
     rho, square, objective, gap = summarise(problem.variables, state.iterate, state.extremes)
     certificate = Certificate(status, objective + gap, objective, state.violation)
     solution = DualSolution(*state.iterate, rho, square, error, certificate, state.iterations)
-    return merger.split(solution) if merger else solution
+    return duplicates.split(solution) if duplicates else solution
 
 
 def _cold_start(
@@ -83,10 +83,10 @@ def _cold_start(
     return beta
 
 
-def _feasible(problem: DualProblem, guess: Floats) -> Floats:
+def _feasible(problem: DualProblem, start: Floats) -> Floats:
     """A feasible point near the guess, which gives few zeros a value."""
     _, lower, upper, groups = problem.variables
-    beta = np.clip(guess, lower, upper)
+    beta = np.clip(start, lower, upper)
     for group, total in enumerate(problem.sums):
         is_member = groups == group
         is_free = (lower < beta) & (beta < upper)
@@ -166,7 +166,7 @@ def solve_as_primal(
         coefficients = coefficients_of(start.clip(*variables[1:3]), len(everything))
         theta = assess(multipliers := loss.feasible(coefficients / loss.costs))[2]
         theta[-1] = -np.mean(extremes[np.isfinite(extremes)])
-        warm_start = Start(theta, multipliers)
+        warm_start = WarmStart(theta, multipliers)
     limited = replace(settings, max_iter=MAX_NEWTON_STEPS) if settings.max_iter < 0 else settings
     found = solve_linear(design, loss, limited, warm_start, lambda a: assess(a)[1] <= tolerance)
     iterate, violation, theta = assess(found.multipliers)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.kernels.cache import at_hand
+from widemargin.kernels.cache import stored_rows
 from widemargin.runtime.arrays import Array, Floats, Indices, add_multiple, copy, dot
 from widemargin.runtime.jit import jit_allocating, jit_part, jit_vectorised
 from widemargin.solvers.dual.problem import DualProblems, Iterate, Variables
@@ -171,7 +171,7 @@ def _working_set(
         for i in range(size):
             for j in range(size):
                 values[i, j] = K[rows[i], rows[j]]
-    return WorkingSet(at_hand(values), table[0], table[1], table[2], table[3], edges)
+    return WorkingSet(stored_rows(values), table[0], table[1], table[2], table[3], edges)
 
 
 @jit_allocating

@@ -1,6 +1,6 @@
 """Passes over the active variables: how far from optimal they are, and which to work on next.
 
-At the optimum each group has a level that no gradient is below if its variable may rise, and none
+At the optimum each group has a value ρ that no gradient is below if its variable may rise, and none
 is above if it may fall. The violation is by how much the two sets overlap.
 """
 

@@ -65,7 +65,7 @@ class OutOfReach(Exception):
 
 
 @dataclass
-class Allowance:
+class Budget:
     units: float
     deadline: Deadline
 
@@ -111,16 +111,16 @@ class ExactPlane:
         w[self.columns] = [to_float(top / self.denominator) for top in self.numerators.entries()]
         return w, to_float(self.b)
 
-    def scores(self, problem: Problem, index: Indices, allowance: Allowance) -> list[Any]:
+    def scores(self, problem: Problem, index: Indices, budget: Budget) -> list[Any]:
         """y(w·x + b) for these rows."""
-        allowance.spend(len(index) * len(self.columns) / ENTRIES_PER_UNIT)
+        budget.spend(len(index) * len(self.columns) / ENTRIES_PER_UNIT)
         X = ExactMatrix.of(problem.rows.take(index).in_columns(self.columns))
         factor = X.unit / self.denominator
         products = (X.integers * self.numerators).entries()
         signs = problem.signs[index].tolist()
         return [sign * (dot * factor + self.b) for sign, dot in zip(signs, products, strict=True)]
 
-    def row_below(self, level: Any, problem: Problem, allowance: Allowance) -> int | None:
+    def row_below(self, level: Any, problem: Problem, budget: Budget) -> int | None:
         """A row that scores below `level`, if any does.
 
         Rows whose guaranteed floor clears the level need no exact look.
@@ -131,14 +131,14 @@ class ExactPlane:
         suspects = suspects[np.argsort(floors[suspects])]
         for start in range(0, len(suspects), ROWS_AT_ONCE):
             batch = suspects[start : start + ROWS_AT_ONCE]
-            scores = self.scores(problem, batch, allowance)
+            scores = self.scores(problem, batch, budget)
             if min(scores) < level:
                 return int(batch[scores.index(min(scores))])
         return None
 
 
 @dataclass(frozen=True)
-class ExactFace:
+class ExactActiveSet:
     """Positive weights on some rows that give the shortest v in those rows' span."""
 
     support: Indices
@@ -169,25 +169,27 @@ class ExactFace:
         return Candidate(self.support[order], weights[order], w, b)
 
 
-def settle(problem: Problem, face: ExactFace, allowance: Allowance) -> ExactFace:
-    """Go on from a face to the exact optimum over all the rows."""
-    shortest = partial(_shortest_in_span, problem, allowance)
-    while face.plane is not None:
-        row = face.plane.row_below(flint.fmpq(1), problem, allowance)
+def settle(problem: Problem, active_set: ExactActiveSet, budget: Budget) -> ExactActiveSet:
+    """Go on from an active set to the exact optimum over all the rows."""
+    shortest = partial(_shortest_in_span, problem, budget)
+    while active_set.plane is not None:
+        row = active_set.plane.row_below(flint.fmpq(1), problem, budget)
         if row is None:
             break
-        face = descend(shortest, np.append(face.support, row), [*face.weights, 0])
-    return face
+        active_set = minimise_exactly(
+            shortest, np.append(active_set.support, row), [*active_set.weights, 0]
+        )
+    return active_set
 
 
-def nearest_among(problem: Problem, start: Candidate, allowance: Allowance) -> ExactFace:
+def nearest_among(problem: Problem, start: Candidate, budget: Budget) -> ExactActiveSet:
     """Move a candidate's weights, exactly, to the shortest v that its rows can reach."""
-    shortest, groups = partial(_shortest_in_span, problem, allowance), problem.groups(start.support)
+    shortest, groups = partial(_shortest_in_span, problem, budget), problem.groups(start.support)
     try:
-        return descend(shortest, start.support, summing_to_one(start.weights, groups))
+        return minimise_exactly(shortest, start.support, summing_to_one(start.weights, groups))
     except ZeroDivisionError:  # the rows are dependent: begin again from one of each group
         firsts = np.unique(groups, return_index=True)[1]
-        return descend(shortest, start.support[firsts], [flint.fmpq(1)] * len(firsts))
+        return minimise_exactly(shortest, start.support[firsts], [flint.fmpq(1)] * len(firsts))
 
 
 def summing_to_one(weights: Floats, groups: Indices) -> list[Any]:
@@ -197,23 +199,23 @@ def summing_to_one(weights: Floats, groups: Indices) -> list[Any]:
     return list(exact)
 
 
-def descend(
-    shortest: Callable[[Indices], ExactFace], support: Indices, weights: list[Any]
-) -> ExactFace:
+def minimise_exactly(
+    shortest: Callable[[Indices], ExactActiveSet], support: Indices, weights: list[Any]
+) -> ExactActiveSet:
     """Move towards the shortest v in the rows' span, dropping each whose weight runs out."""
-    while min((face := shortest(support)).weights) <= 0:
-        pairs = list(zip(weights, face.weights, strict=True))
+    while min((active_set := shortest(support)).weights) <= 0:
+        pairs = list(zip(weights, active_set.weights, strict=True))
         length = min((old / (old - new) for old, new in pairs if new < 0), default=1)
         weights = [old + length * (new - old) for old, new in pairs]
         support = support[[weight > 0 for weight in weights]]
         weights = [weight for weight in weights if weight > 0]
-    return face
+    return active_set
 
 
 def solve_span(
     gram: list[list[Any]], groups: Indices, solve: Solver
 ) -> tuple[list[Any], list[Any]]:
-    """λ and the levels in Gλ = Eᵀ·levels, Eλ = 1, where E marks the groups. λ may be negative."""
+    """λ and ρ in Gλ = Eᵀρ, Eλ = 1, where E marks the groups. λ may be negative."""
     size, n_groups = len(groups), int(groups.max()) + 1
     marks = (groups[:, None] == np.arange(n_groups)).astype(int)
     system = [products + mark for products, mark in zip(gram, (-marks).tolist(), strict=True)]
@@ -222,17 +224,17 @@ def solve_span(
     return solution[:size], solution[size:]
 
 
-def _shortest_in_span(problem: Problem, allowance: Allowance, support: Indices) -> ExactFace:
+def _shortest_in_span(problem: Problem, budget: Budget, support: Indices) -> ExactActiveSet:
     rows, columns = problem.rows.take(support).compact()
-    allowance.spend(len(support) * len(columns) / ENTRIES_PER_UNIT)
+    budget.spend(len(support) * len(columns) / ENTRIES_PER_UNIT)
     Z = ExactMatrix.of(rows.dense() * problem.signs[support, None])
-    solve = allowance.solver(len(support), 2 * Z.bits)
+    solve = budget.solver(len(support), 2 * Z.bits)
     gram = (Z.integers * Z.integers.transpose()).tolist()
-    weights, levels = solve_span(gram, problem.groups(support), solve)
-    level = sum(levels) / len(levels)  # ‖v‖² is the sum of the levels
+    weights, rho = solve_span(gram, problem.groups(support), solve)
+    level = sum(rho) / len(rho)  # ‖v‖² is the sum of ρ
     if level == 0:
-        return ExactFace(support, weights, None, is_touching=True)
+        return ExactActiveSet(support, weights, None, is_touching=True)
     tops, common = flint.fmpq_mat(len(support), 1, weights).numer_denom()
     v = Z.integers.transpose() * tops
-    plane = ExactPlane(columns, v, common * level * Z.unit, (levels[0] - level) / level)
-    return ExactFace(support, weights, plane, is_touching=False)
+    plane = ExactPlane(columns, v, common * level * Z.unit, (rho[0] - level) / level)
+    return ExactActiveSet(support, weights, plane, is_touching=False)

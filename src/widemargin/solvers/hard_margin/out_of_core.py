@@ -1,6 +1,6 @@
-"""The hard margin on chunked data: solve the rows in hand, and fetch those that the plane fails.
+"""The hard margin on chunked data: solve the fetched rows, and fetch those that the plane fails.
 
-The rows in hand give the upper bound, or the witness, since theirs holds for any larger set. The
+The fetched rows give the upper bound, or the witness, since theirs holds for any larger set. The
 lower bound comes from the last pass over all the rows. Every pair of classes shares each pass.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from widemargin.data.scan import score_floors
 from widemargin.distributed.chunks import Chunk
-from widemargin.distributed.survey import Sample, Survey, quota
+from widemargin.distributed.dataset import ChunkedDataset, Sample, quota
 from widemargin.runtime.arrays import Array, Floats, Indices, Signs
 from widemargin.runtime.deadline import Deadline
 from widemargin.solvers.hard_margin.problem import Problem, measure
@@ -27,7 +27,7 @@ Pair = tuple[Any, Any]  # the labels of the positive class and the negative
 
 
 class Solved(NamedTuple):
-    places: Indices  # of the pair's rows, among those in hand
+    places: Indices  # of the pair's rows, among those fetched
     problem: Problem
     solution: Solution
 
@@ -36,7 +36,7 @@ class _Plane(NamedTuple):
     pair: Pair
     w: Floats
     b: float
-    own_floor: float  # over the rows in hand
+    own_floor: float  # over the fetched rows
 
     @property
     def is_sharp(self) -> bool:
@@ -44,7 +44,7 @@ class _Plane(NamedTuple):
         return self.own_floor > 1 - TIGHT
 
 
-class _Haul(NamedTuple):
+class _Violators(NamedTuple):
     """One chunk's rows nearest to one plane."""
 
     places: Indices
@@ -52,28 +52,28 @@ class _Haul(NamedTuple):
     rest: float  # a floor for its other rows
 
 
-def solve_in_passes(
-    survey: Survey,
+def solve_out_of_core(
+    chunked: ChunkedDataset,
     pairs: Sequence[Pair],
     fit_intercept: bool,
     solve: Callable[[Problem], Solution],
     deadline: Deadline,
     norm: float = 2,
 ) -> tuple[Sample, list[Solved]]:
-    """The rows in hand at the end, and each pair's solution with bounds that hold for all rows."""
-    held = survey.sample
+    """The fetched rows at the end, and each pair's solution with bounds that hold for all rows."""
+    held = chunked.sample
     for passes_left in reversed(range(MAX_PASSES)):
         solved = [_solve_pair(held, pair, fit_intercept, solve) for pair in pairs]
         planes = list(map(_plane, pairs, solved))
         if None in planes:  # one pair without a margin settles the matter
             return held, [_bounded(each, None, 0.0, norm, deadline) for each in solved]
-        scans = survey.revisit(partial(_scan, planes, len(survey.chunks)))
-        lowest = [_lowest_new(held, survey, scans, k, p.is_sharp) for k, p in enumerate(planes)]
+        scans = chunked.revisit(partial(_scan, planes, len(chunked.chunks)))
+        lowest = [_lowest_new(held, chunked, scans, k, p.is_sharp) for k, p in enumerate(planes)]
         is_optimal = all(
             floor >= _level(plane) - TOLERANCE for floor, plane in zip(lowest, planes, strict=True)
         )
-        hauls = [scan and scan[0] for scan in scans]
-        grown = Sample.joined([held, *hauls], [0, *survey.starts])
+        violators = [scan and scan[0] for scan in scans]
+        grown = Sample.joined([held, *violators], [0, *chunked.starts])
         if (
             is_optimal
             or deadline.passed
@@ -118,8 +118,8 @@ def _level(plane: _Plane) -> float:
     return min(plane.own_floor, 1.0) if plane.is_sharp else 1.0
 
 
-def _scan(planes: list[_Plane], n_chunks: int, chunk: Chunk) -> tuple[Sample, list[_Haul]]:
-    hauls = []
+def _scan(planes: list[_Plane], n_chunks: int, chunk: Chunk) -> tuple[Sample, list[_Violators]]:
+    violators = []
     count = max(quota(chunk.rows, n_chunks * len(planes)), 2 * min(chunk.rows.n_columns, 64))
     for plane in planes:
         index, signs = _members(chunk.y, chunk.weights, plane.pair)
@@ -129,8 +129,10 @@ def _scan(planes: list[_Plane], n_chunks: int, chunk: Chunk) -> tuple[Sample, li
                 chunk.rows, signs, plane.w, plane.b, index, sharpen=plane.is_sharp
             )
         near, rest = _lowest(floors, count)
-        hauls.append(_Haul(near if index is None else index[near], floors[near], rest))
-    return Sample.of(chunk, np.unique(np.concatenate([haul.places for haul in hauls]))), hauls
+        violators.append(_Violators(near if index is None else index[near], floors[near], rest))
+    return Sample.of(
+        chunk, np.unique(np.concatenate([part.places for part in violators]))
+    ), violators
 
 
 def _lowest(floors: Floats, count: int) -> tuple[Indices, float]:
@@ -142,15 +144,19 @@ def _lowest(floors: Floats, count: int) -> tuple[Indices, float]:
 
 
 def _lowest_new(
-    held: Sample, survey: Survey, scans: list[Any], place: int, is_sharp: bool
+    held: Sample, chunked: ChunkedDataset, scans: list[Any], place: int, is_sharp: bool
 ) -> float:
-    """A floor over all the rows, or if the plane is not sharp, over those not in hand."""
-    hauls = [
-        (scan[1][place], start) for scan, start in zip(scans, survey.starts, strict=True) if scan
+    """A floor over all the rows, or if the plane is not sharp, over those not fetched."""
+    violators = [
+        (scan[1][place], start) for scan, start in zip(scans, chunked.starts, strict=True) if scan
     ]
-    is_new = ~np.isin(np.concatenate([haul.places + start for haul, start in hauls]), held.numbers)
-    floors = np.concatenate([haul.floors for haul, _ in hauls])
-    return float(floors.min(where=is_new | is_sharp, initial=min(haul.rest for haul, _ in hauls)))
+    is_new = ~np.isin(
+        np.concatenate([part.places + start for part, start in violators]), held.numbers
+    )
+    floors = np.concatenate([part.floors for part, _ in violators])
+    return float(
+        floors.min(where=is_new | is_sharp, initial=min(part.rest for part, _ in violators))
+    )
 
 
 def _bounded(

@@ -64,7 +64,7 @@ class Pool:
         yield self.points.Z
         _stretch_each(self.points.Z, signs)
 
-    def levels(self, weights: Floats, v: Floats) -> Floats:
+    def rho(self, weights: Floats, v: Floats) -> Floats:
         """The weighted mean of zᵢ·v in each group."""
         return np.asarray(np.bincount(self.points.groups, weights * self.rows.times(v)), np.float64)
 
@@ -72,15 +72,15 @@ class Pool:
         """Normalised weights on the points and their v, in the data's own rows and units."""
         members = (weights != 0).nonzero()[0]
         support = self.index[members]
-        if v is None or not (levels := self.levels(weights, v)).sum() > 0:
+        if v is None or not (rho := self.rho(weights, v)).sum() > 0:
             return Candidate(support, weights[members], None, is_rough=is_rough)
-        level = float(levels.sum()) / len(levels)
+        level = float(rho.sum()) / len(rho)
         if not math.isfinite(self.scale / level):
             raise ValueError("The margin is below 1e-308, so w would overflow. Scale X up.")
         slopes = v * (self.scale / level)
         w = np.zeros(self.problem.rows.n_columns)
         w[self.columns] = slopes
-        b = float(levels[0] - level) / level - float(slopes @ self.centre)
+        b = float(rho[0] - level) / level - float(slopes @ self.centre)
         return Candidate(support, weights[members], w, b, is_rough)
 
 

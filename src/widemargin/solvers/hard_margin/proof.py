@@ -11,18 +11,18 @@ import numpy as np
 from widemargin.data.dataset import require_two
 from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import Chunk
-from widemargin.distributed.survey import Sample, Survey
+from widemargin.distributed.dataset import ChunkedDataset, Sample
 from widemargin.kernels.cpu import CpuMatrix
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.deadline import Deadline
 from widemargin.solvers.hard_margin.exact import (
-    Allowance,
-    ExactFace,
+    Budget,
+    ExactActiveSet,
     ExactMatrix,
     ExactPlane,
     OutOfReach,
     Solver,
-    descend,
+    minimise_exactly,
     nearest_among,
     rational,
     solve_span,
@@ -31,9 +31,9 @@ from widemargin.solvers.hard_margin.exact import (
 )
 from widemargin.solvers.hard_margin.kernel_space import KernelMargin, KernelProblem
 from widemargin.solvers.hard_margin.problem import Candidate, Problem
-from widemargin.solvers.hard_margin.solve import VERDICT_ALLOWANCE
+from widemargin.solvers.hard_margin.solve import VERDICT_BUDGET
 
-ALLOWANCE = 60.0  # about this many seconds
+BUDGET = 60.0  # about this many seconds
 
 
 def refute(problem: Problem, candidate: Candidate) -> str | None:
@@ -41,15 +41,17 @@ def refute(problem: Problem, candidate: Candidate) -> str | None:
     return (_refute_overlap if candidate.w is None else _refute_separation)(problem, candidate)
 
 
-def refute_in_passes(survey: Survey, fit_intercept: bool, candidate: Candidate) -> str | None:
+def refute_out_of_core(
+    chunked: ChunkedDataset, fit_intercept: bool, candidate: Candidate
+) -> str | None:
     """Each chunk is checked together with the candidate's own rows."""
-    assert survey.classes is not None
-    require_two(survey.classes)
-    own = survey.fetch(candidate.support)
-    check = partial(_refute_beside, own, survey.classes[1], fit_intercept, candidate)
+    assert chunked.classes is not None
+    require_two(chunked.classes)
+    own = chunked.fetch(candidate.support)
+    check = partial(_refute_beside, own, chunked.classes[1], fit_intercept, candidate)
     if candidate.w is None:
         return check(None)
-    objections = zip(survey.chunks.titles, survey.chunks.map(check), strict=True)
+    objections = zip(chunked.chunks.titles, chunked.chunks.map(check), strict=True)
     return next((f"in {title}, {objection}" for title, objection in objections if objection), None)
 
 
@@ -64,26 +66,26 @@ def _refute_beside(
 
 def _refute_separation(problem: Problem, candidate: Candidate) -> str | None:
     assert candidate.w is not None
-    allowance, level = Allowance(ALLOWANCE, Deadline()), flint.fmpq(1, 2**64)
-    row = ExactPlane.of(candidate.w, candidate.b).row_below(level, problem, allowance)
+    budget, level = Budget(BUDGET, Deadline()), flint.fmpq(1, 2**64)
+    row = ExactPlane.of(candidate.w, candidate.b).row_below(level, problem, budget)
     if row is None:
         return None
     # A margin finer than the floats' spacing has no float plane, but the support defines the
     # plane of which this one is the rounding.
     if _has_every_group(problem, candidate):
-        plane = nearest_among(problem, candidate, allowance).plane
+        plane = nearest_among(problem, candidate, budget).plane
         if plane is not None and _rounds_to(plane, candidate.w, candidate.b):
-            row = plane.row_below(flint.fmpq(1), problem, allowance)
+            row = plane.row_below(flint.fmpq(1), problem, budget)
     if row is None:
         return None
     return f"row {row} is not on its side of the plane"
 
 
 def _refute_overlap(problem: Problem, candidate: Candidate) -> str | None:
-    allowance = Allowance(ALLOWANCE, Deadline())
+    budget = Budget(BUDGET, Deadline())
     if not _has_every_group(problem, candidate):
         return "the witness rows are all of one class"
-    if nearest_among(problem, candidate, allowance).plane is not None:
+    if nearest_among(problem, candidate, budget).plane is not None:
         return "no weights on the witness rows make them cancel"
     return None
 
@@ -103,34 +105,38 @@ def exact_witness(
     problem: KernelProblem, guess: KernelMargin, deadline: Deadline
 ) -> tuple[Indices, Floats] | None:
     """Rows and weights whose class averages coincide exactly, if the guess's rows have them."""
-    matrix, allowance = problem.matrix, Allowance(VERDICT_ALLOWANCE, deadline)
-    if isinstance(matrix, CpuMatrix) and not matrix.embedding.kernel.function.is_polynomial:
+    matrix, budget = problem.matrix, Budget(VERDICT_BUDGET, deadline)
+    if isinstance(matrix, CpuMatrix) and not matrix.scaling.kernel.function.is_polynomial:
         return None  # its values are not rational, or it separates any distinct rows
 
-    def shortest(support: Indices) -> ExactFace:
-        products, solve = _exact_gram(problem, support, allowance)
+    def shortest(support: Indices) -> ExactActiveSet:
+        products, solve = _exact_gram(problem, support, budget)
         weights, levels = solve_span(products, problem.groups(support), solve)
-        return ExactFace(support, weights, None, is_touching=not any(levels))
+        return ExactActiveSet(support, weights, None, is_touching=not any(levels))
 
     try:
         weights = summing_to_one(guess.weights, problem.groups(guess.support))
-        face = descend(shortest, guess.support, weights)
+        active_set = minimise_exactly(shortest, guess.support, weights)
     except (OutOfReach, ZeroDivisionError):
         return None
-    return (face.support, np.array(list(map(to_float, face.weights)))) if face.is_touching else None
+    return (
+        (active_set.support, np.array(list(map(to_float, active_set.weights))))
+        if active_set.is_touching
+        else None
+    )
 
 
 def _exact_gram(
-    problem: KernelProblem, support: Indices, allowance: Allowance
+    problem: KernelProblem, support: Indices, budget: Budget
 ) -> tuple[list[list[Any]], Solver]:
     """A positive multiple of yᵢyⱼK(xᵢ, xⱼ), and its solver. A user's kernel is taken as exact."""
     matrix, index, signs = problem.matrix, problem.index[support], problem.signs[support].tolist()
     if isinstance(matrix, CpuMatrix):
         X = ExactMatrix.of(matrix.rows.take(index).compact()[0].dense())
-        _, gamma, degree, coef0 = matrix.embedding.kernel
+        _, gamma, degree, coef0 = matrix.scaling.kernel
         tops, _ = flint.fmpq_mat([[rational(gamma) * X.unit**2, rational(coef0)]]).numer_denom()
         slope, shift = tops.entries()
-        solve = allowance.solver(len(support), degree * (2 * X.bits + int(slope).bit_length()))
+        solve = budget.solver(len(support), degree * (2 * X.bits + int(slope).bit_length()))
         values = [
             [(slope * dot + shift) ** degree for dot in row]
             for row in (X.integers * X.integers.transpose()).tolist()
@@ -138,7 +144,7 @@ def _exact_gram(
     else:
         rows = matrix.row_block(index, np.float64)
         K = ExactMatrix.of(rows.block(rows))
-        solve = allowance.solver(len(support), K.bits)
+        solve = budget.solver(len(support), K.bits)
         values = K.integers.tolist()
     signed = [
         [one * other * value for other, value in zip(signs, row, strict=True)]

@@ -5,7 +5,7 @@ gives the first plane. After each pass, the rows nearest the plane form a smalle
 is solved in the same way. Two or three passes over everything usually suffice.
 
 A large support is first guessed by coordinate descent on the hinge loss's dual, with no cap on its
-multipliers. That finds hundreds of support rows in the time that Wolfe's method takes to gain a few
+multipliers. That finds hundreds of support vectors while Wolfe's method would gain a few
 dozen, and on wide sparse data, whose rows are nearly orthogonal, often reaches the optimum.
 """
 
@@ -26,8 +26,8 @@ from widemargin.solvers.linear.coordinate_descent import (
     INTERCEPT,
     WORST,
     CoordinateState,
+    run_epoch,
     shuffle,
-    sweep,
 )
 from widemargin.solvers.linear.loss import Loss
 
@@ -36,17 +36,17 @@ MIN_NEW_ROWS = 320  # added to the pool after a pass: more saves passes, but slo
 NEW_PER_SUPPORT = 2
 ROUGH_ROUNDS = 6  # of coordinate descent, after which its gains fall below Wolfe's
 ROUGH_ROWS_PER_COLUMN = 4  # in its first pool
-CACHED_ENTRIES = 1 << 20  # sweeps over this many stay in the cache, so they need no pool
+CACHED_ENTRIES = 1 << 20  # epochs over this many stay in the cache, so they need no pool
 TIER_RATIO = 32  # each tier holds this many times fewer rows than the one above
 TOLERANCE = 1e-11  # how far inside the margin, relative to it, a row may lie unchallenged
 MAX_PASSES = 200  # over one tier; only rounding could call for so many
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
-SWEEPS = 30  # in one compiled call; the first visits every point, the rest only those near 1
-NEAR = 0.2  # how far beyond the margin a point stays in the sweeps
+EPOCHS = 30  # in one compiled call; the first visits every point, the rest only those near 1
+NEAR = 0.2  # how far beyond the margin a point stays in the epochs
 OVERSHOOT = 1.6  # over-relaxation; it empties the weights of non-support points sooner
 SETTLED = 1e-12  # the violation at which no factorisation is needed
-# How many of a factorisation's multiplications fit in the time that a sweep spends on one entry.
+# How many of a factorisation's multiplications fit in the time that an epoch spends on one entry.
 BLAS_ADVANTAGE = 20
 DIFFUSE = 2.5  # weighted rows per column at which the classes overlap, or all but do
 MAX_BURSTS = 1000
@@ -113,15 +113,15 @@ class _Tier:
         if len(self) <= size or (len(self) <= 4 * size and len(self) * columns <= CACHED_ENTRIES):
             pool = self._sample(len(self))
             bursts = min(ROUGH_ROUNDS, 1 + len(self) // columns)
-            guess = sweep_pool(self.problem, pool, None, bursts, self.deadline)
+            guess = coordinate_descent_on_pool(self.problem, pool, None, bursts, self.deadline)
         else:
             pool = self._sample(size)
-            guess = sweep_pool(self.problem, pool, None, 1, self.deadline)
+            guess = coordinate_descent_on_pool(self.problem, pool, None, 1, self.deadline)
             for _ in range(ROUGH_ROUNDS):
                 if guess.w is None or len(guess.support) > DIFFUSE * columns:
                     break
                 pool = self._nearest(*self._scan(guess), self._new_rows(guess))
-                guess = sweep_pool(self.problem, pool, guess, 1, self.deadline)
+                guess = coordinate_descent_on_pool(self.problem, pool, guess, 1, self.deadline)
         return self.improve(guess, pool) if guess.w is None else guess
 
     def _scan(self, candidate: Candidate) -> tuple[Floats, Indices]:
@@ -164,15 +164,17 @@ class _Tier:
         return places if self.index is None else self.index[places]
 
 
-def sweep_pool(
+def coordinate_descent_on_pool(
     problem: Problem, index: Indices, start: Candidate | None, bursts: int, deadline: Deadline
 ) -> Candidate:
-    """Sweep for `bursts` calls, and on for as long as factoring the support would cost more."""
+    """Descend for `bursts` calls, and on for as long as factoring the support would cost more."""
     pool = Pool.around(problem, index, start)
     signs = problem.signs[index].astype(np.float64)
     row_entries = max(1.0, pool.rows.n_entries / len(index))
     # The intercept acts as one more column, about as large as an ordinary entry.
-    iterate = _scaled_start(pool, signs, lift=min(1.0, 2 / row_entries) * problem.fit_intercept)
+    iterate = _scaled_start(
+        pool, signs, bias_square=min(1.0, 2 / row_entries) * problem.fit_intercept
+    )
     loss = Loss.of(signs, np.ones(len(index)), is_squared=False)._replace(cap=np.inf)
     with pool.unsigned() as X:
         for done in range(1, MAX_BURSTS):
@@ -181,7 +183,7 @@ def sweep_pool(
             active = np.count_nonzero(iterate.multipliers)
             if active > DIFFUSE * pool.rows.n_columns:
                 break
-            factor_in_bursts = active**2 / 3 / (BLAS_ADVANTAGE * SWEEPS * row_entries)
+            factor_in_bursts = active**2 / 3 / (BLAS_ADVANTAGE * EPOCHS * row_entries)
             if violation < SETTLED or done >= max(bursts, factor_in_bursts) or deadline.passed:
                 break
     alphas = np.abs(iterate.multipliers)
@@ -191,24 +193,24 @@ def sweep_pool(
     return pool.candidate(weights, pool.rows.weighted_sum(weights), is_rough=violation >= SETTLED)
 
 
-def _scaled_start(pool: Pool, signs: Floats, lift: float) -> CoordinateState:
+def _scaled_start(pool: Pool, signs: Floats, bias_square: float) -> CoordinateState:
     """At the best multiple of the pool's starting weights."""
     v, scalars = pool.rows.weighted_sum(pool.start), np.zeros(WORST + 1)
-    levels, factor = pool.levels(pool.start, v), 0.0
-    if levels.mean() > 0:
-        factor = 1 / levels.mean()
-        scalars[INTERCEPT] = levels[0] * factor - 1
-    curvatures = np.maximum(pool.points.lifted_norms - 1 + lift, SETTLED) / OVERSHOOT
-    return CoordinateState(v * factor, signs * pool.start * factor, curvatures, lift, scalars)
+    rho, factor = pool.rho(pool.start, v), 0.0
+    if rho.mean() > 0:
+        factor = 1 / rho.mean()
+        scalars[INTERCEPT] = rho[0] * factor - 1
+    diagonal = np.maximum(pool.points.lifted_norms - 1 + bias_square, SETTLED) / OVERSHOOT
+    return CoordinateState(v * factor, signs * pool.start * factor, diagonal, bias_square, scalars)
 
 
 @jit
 def _burst(X: Storage, loss: Loss, iterate: CoordinateState, order: Indices) -> float:
-    """Return the worst violation of the first, full sweep."""
+    """Return the worst violation of the first, full epoch."""
     scalars, count, worst = iterate.scalars, len(order), 0.0
     scalars[WORST] = abs(scalars[EXCESS])
-    for done in range(SWEEPS):
-        count = sweep(X, loss, iterate, order[:count], NEAR)
+    for done in range(EPOCHS):
+        count = run_epoch(X, loss, iterate, order[:count], NEAR)
         scalars[INTERCEPT] += scalars[EXCESS]
         worst = worst if done else scalars[WORST]
     return worst

@@ -20,7 +20,7 @@ TIGHT = 1e-7  # bounds this close, relative to the margin, call for no exact ari
 # Up to this many entries, looking for a row with both labels costs less than a first solve.
 CONTRADICTION_LIMIT = 1 << 20
 # Exact arithmetic may take about this many seconds to reach a verdict, or to sharpen a margin.
-VERDICT_ALLOWANCE, SHARPENING_ALLOWANCE = 20.0, 2.0
+VERDICT_BUDGET, SHARPENING_BUDGET = 20.0, 2.0
 
 TRACE = 1e-14
 
@@ -68,21 +68,21 @@ def _solve_exactly(problem: Problem, best: Solution, deadline: Deadline) -> Solu
     from widemargin.solvers.hard_margin import exact  # FLINT is slow to import
 
     is_undecided = best.bounds.lower == 0
-    units = VERDICT_ALLOWANCE if is_undecided else SHARPENING_ALLOWANCE
-    allowance = exact.Allowance(units, deadline)
+    units = VERDICT_BUDGET if is_undecided else SHARPENING_BUDGET
+    budget = exact.Budget(units, deadline)
     try:
-        face = exact.nearest_among(problem, best.candidate, allowance)
-        if is_undecided and face.plane and (hint := search_whitened(problem, deadline)):
+        active_set = exact.nearest_among(problem, best.candidate, budget)
+        if is_undecided and active_set.plane and (hint := search_whitened(problem, deadline)):
             if hint.w is None:
-                face = exact.nearest_among(problem, hint, allowance)
+                active_set = exact.nearest_among(problem, hint, budget)
             else:
                 best = _with_plane(problem, best, hint.w, hint.b)
-        face = exact.settle(problem, face, allowance)
-        if face.plane is None:
-            return _overlapping(face.rounded(problem))
-        margin = face.margin
+        active_set = exact.settle(problem, active_set, budget)
+        if active_set.plane is None:
+            return _overlapping(active_set.rounded(problem))
+        margin = active_set.margin
         bounds = Bounds(margin * (1 - 4 * EPSILON), margin * (1 + 4 * EPSILON))
-        return Solution(face.rounded(problem), margin, bounds, Status.OPTIMAL)
+        return Solution(active_set.rounded(problem), margin, bounds, Status.OPTIMAL)
     except (exact.OutOfReach, OverflowError):
         return replace(best, status=Status.TIME_LIMIT if deadline.passed else Status.STALLED)
 

@@ -13,10 +13,10 @@ from widemargin.runtime.jit import jit_vectorised
 from widemargin.runtime.threads import Workers, cached_property
 from widemargin.solvers.active_set import in_own_span
 
-WIDE, MOST_ROWS = 4, 1000  # columns for each row; beyond so many rows, sweeps cost less than this
+WIDE, MOST_ROWS = 4, 1000  # columns for each row; beyond so many rows, epochs cost less than this
 BLOCK_ENTRIES = 1 << 20
 
-FAR_OFFSET = 100  # deviations from the origin, at which a column is worth a copy to centre it
+FAR_OFFSET = 100  # standard deviations from the origin, at which centring a column is worth a copy
 CENTRED_FROM = 200  # dense columns; coordinate descent then runs, and needs centred rows
 THREADED_ENTRIES = 1 << 18
 
@@ -56,7 +56,7 @@ class Design:
 
     rows: Rows
     centre: Floats | None  # already subtracted from the rows
-    lift: float  # the last column's value: 0 for no intercept
+    intercept_scaling: float  # the last column's value: 0 for no intercept
     is_free: bool  # whether the last weight goes unpenalised
 
     @classmethod
@@ -100,17 +100,21 @@ class Design:
 
     def plane(self, theta: Floats) -> tuple[Floats, float]:
         """w and b in the data's own units."""
-        w, b = theta[:-1].copy(), float(theta[-1] * self.lift)
+        w, b = theta[:-1].copy(), float(theta[-1] * self.intercept_scaling)
         return w, b if self.centre is None else b - float(w @ self.centre)
 
     def weights_for(self, w: Floats, b: float) -> Floats:
         """The inverse of `plane`."""
         shift = 0.0 if self.centre is None else w @ self.centre
-        return np.append(w, (b + shift) / self.lift if self.lift else 0.0)
+        return np.append(w, (b + shift) / self.intercept_scaling if self.intercept_scaling else 0.0)
 
     def times(self, theta: Floats, workers: Workers) -> Floats:
         """Each row's score."""
-        X, scores, b = self.rows.storage, np.empty(len(self.rows)), theta[-1] * self.lift
+        X, scores, b = (
+            self.rows.storage,
+            np.empty(len(self.rows)),
+            theta[-1] * self.intercept_scaling,
+        )
         workers.map(lambda part: _times(X, theta, b, part.start, scores[part]), self._blocks)
         return scores
 
@@ -118,17 +122,19 @@ class Design:
         """Σ factorᵢ·xᵢ, skipping the rows whose factor is 0."""
         total = np.zeros(self.width)
         for block in self._blocks:
-            _add_rows(self.rows.storage, factors[block], block.start, self.lift, total)
+            _add_rows(self.rows.storage, factors[block], block.start, self.intercept_scaling, total)
         return total
 
     def times_each(self, thetas: Floats) -> Floats:
         """Scores for several sets of weights, shaped (rows, sets)."""
-        return np.ascontiguousarray(self.rows.times(thetas[:, :-1].T) + self.lift * thetas[:, -1])
+        return np.ascontiguousarray(
+            self.rows.times(thetas[:, :-1].T) + self.intercept_scaling * thetas[:, -1]
+        )
 
     def weighted_sums(self, factors: Floats) -> Floats:
         """`weighted_sum` for each column of factors."""
-        lifted = np.full(len(factors), self.lift) @ factors
-        return np.column_stack([self.rows.weighted_sum(factors.T), lifted])
+        last = np.full(len(factors), self.intercept_scaling) @ factors
+        return np.column_stack([self.rows.weighted_sum(factors.T), last])
 
     def take(self, index: Indices) -> "Design":
         return replace(self, rows=self.rows.take(index))
@@ -143,9 +149,9 @@ def _centre_if_needed(rows: Rows) -> Floats | None:
     sample = rows.take(slice(0, None, 1 + len(rows) // 256))
     if not sample.shiftable(np.ones(rows.n_columns)).any():
         return None
-    means, deviations = column_moments(sample)
+    means, stds = column_moments(sample)
     centre = rows.shiftable(means)
-    is_far = np.abs(centre) > FAR_OFFSET * np.where(deviations > 0, deviations, 1.0)
+    is_far = np.abs(centre) > FAR_OFFSET * np.where(stds > 0, stds, 1.0)
     is_wide = rows.n_columns >= CENTRED_FROM and rows.matrix.dtype == np.float64
     return centre if is_far.any() or (is_wide and not rows.is_sparse) else None
 
@@ -157,8 +163,8 @@ def _times(X: Storage, theta: Floats, b: float, start: int, scores: Floats) -> N
 
 
 @jit_vectorised
-def _add_rows(X: Storage, factors: Floats, start: int, lift: float, total: Floats) -> None:
+def _add_rows(X: Storage, factors: Floats, start: int, bias: float, total: Floats) -> None:
     for i in range(len(factors)):
         if factors[i] != 0:
             add_row(total, factors[i], X, start + i)
-            total[-1] += factors[i] * lift
+            total[-1] += factors[i] * bias

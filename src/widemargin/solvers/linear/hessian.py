@@ -19,17 +19,17 @@ MAX_CG_STEPS = 500
 CG_TOLERANCE = 0.002  # looser steps look like convergence on ill-conditioned data
 
 
-class Curvature:
+class Hessian:
     """The sum over rows, updated by the rows that changed; or only its diagonal, on wide data."""
 
     def __init__(self, design: Design, workers: Workers, *, is_direct: bool) -> None:
         self.design, self.workers, self.is_direct = design, workers, is_direct
-        self._curvatures, self._churn = np.zeros(len(design.rows)), 0
+        self._weights, self._churn = np.zeros(len(design.rows)), 0
         self._sum = np.zeros((design.width,) * (1 + is_direct))  # the upper triangle counts
         self._factor = self._sum
 
-    def update(self, curvatures: Floats, kappa: float) -> None:
-        self._accumulate(curvatures)
+    def update(self, hessian_weights: Floats, kappa: float) -> None:
+        self._accumulate(hessian_weights)
         self._kappa = kappa
         self._factorise()
 
@@ -38,9 +38,9 @@ class Curvature:
         self._sum, self._kappa, self._rows = matrix, kappa, np.flatnonzero(matrix.diagonal())
         self._factorise()
 
-    def matrix(self, curvatures: Floats) -> Floats:
+    def matrix(self, hessian_weights: Floats) -> Floats:
         """Just the sum, in full."""
-        self._accumulate(curvatures)
+        self._accumulate(hessian_weights)
         return np.asarray(np.triu(self._sum) + np.triu(self._sum, 1).T)
 
     def solve_roughly(self, vector: Floats) -> Floats:
@@ -56,8 +56,10 @@ class Curvature:
 
     def _times(self, vector: Floats) -> Floats:
         product, design = self.design.penalties * vector, self.design
-        factors = self._kappa * self._curvatures[self._rows]
-        _add_products(design.rows.storage, self._rows, factors, design.lift, vector, product)
+        factors = self._kappa * self._weights[self._rows]
+        _add_products(
+            design.rows.storage, self._rows, factors, design.intercept_scaling, vector, product
+        )
         product[-1] += self._intercept_floor * vector[-1]
         return product
 
@@ -66,22 +68,22 @@ class Curvature:
         """With no free row the intercept has no curvature, and the line search sizes its step."""
         return 0.0 if len(self._rows) else 1.0
 
-    def _accumulate(self, curvatures: Floats) -> None:
-        changes, self._curvatures = curvatures - self._curvatures, curvatures.copy()
-        changed, self._rows = (changes != 0).nonzero()[0], (curvatures != 0).nonzero()[0]
+    def _accumulate(self, hessian_weights: Floats) -> None:
+        changes, self._weights = hessian_weights - self._weights, hessian_weights.copy()
+        changed, self._rows = (changes != 0).nonzero()[0], (hessian_weights != 0).nonzero()[0]
         self._churn += len(changed)
         # Starting afresh also clears the rounding that rows leave behind when they go.
         if len(changed) > len(self._rows) or self._churn > 8 * len(self._rows):
-            self._sum[:], self._churn, changes, changed = 0, 0, curvatures, self._rows
+            self._sum[:], self._churn, changes, changed = 0, 0, hessian_weights, self._rows
         self._add(changed, changes[changed])
 
     def _add(self, rows: Indices, factors: Floats) -> None:
         design, X = self.design, self.design.rows.storage
         row_entries = design.rows.n_entries / len(design.rows)
         if not self.is_direct:
-            _add_squares(X, rows, factors, design.lift, self._sum)
+            _add_squares(X, rows, factors, design.intercept_scaling, self._sum)
         elif BLAS_ADVANTAGE * row_entries**2 < design.width**2:
-            _add_outer_products(X, rows, factors, design.lift, self._sum)
+            _add_outer_products(X, rows, factors, design.intercept_scaling, self._sum)
         else:
             length = max(512, CHUNK_ENTRIES // design.width)
             chunks = [
@@ -92,7 +94,9 @@ class Curvature:
 
             def gram(chunk: Indices) -> Floats:
                 block = np.zeros((len(chunk), design.width))
-                _gather(X, rows[chunk], np.sqrt(np.abs(factors[chunk])), design.lift, block)
+                _gather(
+                    X, rows[chunk], np.sqrt(np.abs(factors[chunk])), design.intercept_scaling, block
+                )
                 return block.T @ block
 
             workers = self.workers if len(rows) * design.width**2 > 2e7 else Workers()
@@ -137,11 +141,11 @@ def conjugate_gradients(
     size = float(np.vdot(residual, direction))
     for count in range(1, MAX_CG_STEPS):
         product = times(direction)
-        if not (bend := float(np.vdot(direction, product))) > 0:
+        if not (curvature := float(np.vdot(direction, product))) > 0:
             break
-        solution += size / bend * direction
-        residual -= size / bend * product
-        promised += (gain := size * size / bend)
+        solution += size / curvature * direction
+        residual -= size / curvature * product
+        promised += (gain := size * size / curvature)
         if count * gain <= CG_TOLERANCE * promised or deadline.passed:
             break
         scaled, last_size = precondition(residual), size
@@ -151,15 +155,15 @@ def conjugate_gradients(
 
 
 @jit_vectorised
-def _gather(X: Storage, rows: Indices, factors: Floats, lift: float, block: Floats) -> None:
+def _gather(X: Storage, rows: Indices, factors: Floats, bias: float, block: Floats) -> None:
     for i in range(len(rows)):
         add_row(block[i], factors[i], X, rows[i])
-        block[i, -1] = factors[i] * lift
+        block[i, -1] = factors[i] * bias
 
 
 @jit_vectorised
 def _add_outer_products(
-    X: Storage, rows: Indices, factors: Floats, lift: float, total: Floats
+    X: Storage, rows: Indices, factors: Floats, bias: float, total: Floats
 ) -> None:
     last = len(total) - 1
     for i in range(len(rows)):
@@ -169,24 +173,24 @@ def _add_outer_products(
             for second in range(first, length):
                 other_column, other = entry(X, row, second)
                 total[column, other_column] += factors[i] * value * other
-            total[column, last] += factors[i] * value * lift
-        total[last, last] += factors[i] * lift * lift
+            total[column, last] += factors[i] * value * bias
+        total[last, last] += factors[i] * bias * bias
 
 
 @jit_vectorised
-def _add_squares(X: Storage, rows: Indices, factors: Floats, lift: float, total: Floats) -> None:
+def _add_squares(X: Storage, rows: Indices, factors: Floats, bias: float, total: Floats) -> None:
     for i in range(len(rows)):
         for position in range(row_length(X, rows[i])):
             column, value = entry(X, rows[i], position)
             total[column] += factors[i] * value * value
-        total[-1] += factors[i] * lift * lift
+        total[-1] += factors[i] * bias * bias
 
 
 @jit
 def _add_products(
-    X: Storage, rows: Indices, factors: Floats, lift: float, vector: Floats, total: Floats
+    X: Storage, rows: Indices, factors: Floats, bias: float, vector: Floats, total: Floats
 ) -> None:
     for i in range(len(rows)):
-        factor = factors[i] * (row_dot(X, rows[i], vector) + lift * vector[-1])
+        factor = factors[i] * (row_dot(X, rows[i], vector) + bias * vector[-1])
         add_row(total, factor, X, rows[i])
-        total[-1] += factor * lift
+        total[-1] += factor * bias

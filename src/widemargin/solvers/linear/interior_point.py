@@ -42,10 +42,12 @@ def interior_point(
     monitor: Monitor,
     record: Callable[[Floats, Floats], object],
 ) -> None:
-    """`record` takes θ and each row's shares of its cost among the pieces, which are the duals."""
+    """`record` takes θ and each row's duals, as the fractions of its cost on each piece."""
     kept = costs.nonzero()[0]
-    X = np.column_stack([design.rows.take(kept).dense(), np.full(len(kept), design.lift)])
-    (offsets, slopes), shares = (part[kept] for part in pieces), np.zeros(pieces.offsets.shape)
+    X = np.column_stack(
+        [design.rows.take(kept).dense(), np.full(len(kept), design.intercept_scaling)]
+    )
+    (offsets, slopes), fractions = (part[kept] for part in pieces), np.zeros(pieces.offsets.shape)
     theta, costs = np.zeros((slopes.shape[2], design.width)), costs[kept, None]
     # Every product of a dual and its slack starts at about the same size.
     slacks = offsets.max(axis=1, keepdims=True) - offsets
@@ -66,8 +68,8 @@ def interior_point(
             now + length * move for now, move in zip((theta, duals, slacks), step, strict=True)
         )
         monitor.iterations += 1
-        shares[kept] = duals / duals.sum(axis=1, keepdims=True)
-        record(theta, shares)
+        fractions[kept] = duals / duals.sum(axis=1, keepdims=True)
+        record(theta, fractions)
 
 
 def _linearised(
@@ -77,10 +79,10 @@ def _linearised(
     ratios = duals / slacks
     weights = ratios / ratios.sum(axis=1, keepdims=True)
     centred = slopes - np.einsum("im,imp->ip", weights, slopes)[:, None]  # eliminates ξ
-    bends = np.einsum("im,imp,imq->ipq", ratios, centred, centred)
+    curvatures = np.einsum("im,imp,imq->ipq", ratios, centred, centred)
     blocks = np.zeros((len(theta), X.shape[1]) * 2)
     for one, other in combinations_with_replacement(range(len(theta)), 2):
-        blocks[one, :, other] = (X.T * bends[:, one, other]) @ X
+        blocks[one, :, other] = (X.T * curvatures[:, one, other]) @ X
     hessian = blocks.reshape(theta.size, theta.size)
     diagonal = hessian.diagonal() + np.tile(penalties, len(theta))
     factor = factorise(hessian, 1.0, np.where(diagonal > 0, diagonal, 1.0))
@@ -88,8 +90,10 @@ def _linearised(
     def step_to(products: Floats) -> tuple[Floats, Floats, Floats]:
         wanted = products / slacks - duals
         rise = wanted.sum(axis=1, keepdims=True) / ratios.sum(axis=1, keepdims=True)
-        pulls = np.einsum("im,imp->pi", duals + wanted - ratios * rise, slopes) @ X
-        step = -solve_factored(factor, (penalties * theta + pulls).ravel()).reshape(theta.shape)
+        loss_gradient = np.einsum("im,imp->pi", duals + wanted - ratios * rise, slopes) @ X
+        step = -solve_factored(factor, (penalties * theta + loss_gradient).ravel()).reshape(
+            theta.shape
+        )
         to_slacks = rise - np.einsum("imp,ip->im", centred, X @ step.T)
         return step, wanted - ratios * to_slacks, to_slacks
 

@@ -28,22 +28,22 @@ class Loss(NamedTuple):
     def take(self, index: Indices) -> "Loss":
         return self._replace(targets=self.targets[index], costs=self.costs[index])
 
-    def feasible(self, guess: Floats) -> Floats:
+    def feasible(self, start: Floats) -> Floats:
         """The multipliers nearest a guess, or zeros if it is for other rows."""
-        if len(guess) != len(self.targets):
+        if len(start) != len(self.targets):
             return np.zeros(len(self.targets))
-        has_right_sign = guess * self.targets > 0 if self.is_one_sided else True
-        return np.asarray(np.clip(guess, -self.cap, self.cap) * has_right_sign, np.float64)
+        has_right_sign = start * self.targets > 0 if self.is_one_sided else True
+        return np.asarray(np.clip(start, -self.cap, self.cap) * has_right_sign, np.float64)
 
 
 @jit_inner
 def best_multiplier(
-    loss: Loss, row: int, residual: float, anchor: float, pull: float
+    loss: Loss, row: int, residual: float, centre: float, smoothing: float
 ) -> tuple[float, bool]:
-    """The a that attains the loss if charged pull·(a - anchor)²/2, and whether it is free."""
-    shifted = residual + pull * anchor
+    """The a that attains the loss if charged smoothing·(a - centre)²/2, and whether it is free."""
+    shifted = residual + smoothing * centre
     shrunk = shifted - min(max(shifted, -loss.epsilon), loss.epsilon)
-    wanted = shrunk / (pull + loss.ridge)
+    wanted = shrunk / (smoothing + loss.ridge)
     lower = 0.0 if loss.is_one_sided & (loss.targets[row] > 0) else -loss.cap
     upper = 0.0 if loss.is_one_sided & (loss.targets[row] < 0) else loss.cap
     return min(max(wanted, lower), upper), (lower < wanted) & (wanted < upper) & (
@@ -81,28 +81,28 @@ def totals(loss: Loss, scores: Floats, multipliers: Floats) -> tuple[float, floa
 def respond(
     loss: Loss,
     scores: Floats,
-    anchors: Floats,
-    pull: float,
+    centres: Floats,
+    smoothing: float,
     multipliers: Floats,
-    curvatures: Floats,
+    hessian_weights: Floats,
 ) -> None:
     """Set each row's best multiplier, and its cost as its curvature if that multiplier is free."""
     for row in range(len(scores)):
         multiplier, is_free = best_multiplier(
-            loss, row, loss.targets[row] - scores[row], anchors[row], pull
+            loss, row, loss.targets[row] - scores[row], centres[row], smoothing
         )
-        multipliers[row], curvatures[row] = multiplier, loss.costs[row] * is_free
+        multipliers[row], hessian_weights[row] = multiplier, loss.costs[row] * is_free
 
 
 @jit_vectorised
 def along(
-    loss: Loss, scores: Floats, moves: Floats, length: float, anchors: Floats, pull: float
+    loss: Loss, scores: Floats, moves: Floats, length: float, centres: Floats, smoothing: float
 ) -> tuple[float, float]:
     """The first and second derivative of the smoothed loss, this far along a move of the scores."""
-    slope = bend = 0.0
+    slope = curvature = 0.0
     for row in range(len(scores)):
         residual = loss.targets[row] - scores[row] - length * moves[row]
-        multiplier, is_free = best_multiplier(loss, row, residual, anchors[row], pull)
+        multiplier, is_free = best_multiplier(loss, row, residual, centres[row], smoothing)
         slope -= loss.costs[row] * multiplier * moves[row]
-        bend += loss.costs[row] * is_free * moves[row] ** 2
-    return slope, bend / (pull + loss.ridge)
+        curvature += loss.costs[row] * is_free * moves[row] ** 2
+    return slope, curvature / (smoothing + loss.ridge)

@@ -14,11 +14,11 @@ from widemargin.solvers.linear.loss import Loss, totals
 from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
 
-PATIENCE = 25  # checks in a row that narrow the gap by under a hundredth
+IDLE_CHECKS = 25  # checks in a row that narrow the gap by under a hundredth
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
+class WarmStart:
     theta: Floats
     multipliers: Floats
     iterations: int = 0  # that this fit spent to get there
@@ -65,10 +65,10 @@ class Monitor:
 
     @property
     def is_finished(self) -> bool:
-        is_stuck = self._idle > PATIENCE or self.iterations >= self.hands_over_at
+        is_stuck = self._idle > IDLE_CHECKS or self.iterations >= self.hands_over_at
         return self.is_optimal or self.is_spent or is_stuck
 
-    def renew_patience(self) -> None:
+    def reset_idle(self) -> None:
         """For a method that takes over from another."""
         self._idle = 0
 

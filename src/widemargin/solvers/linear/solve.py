@@ -8,29 +8,29 @@ import numpy as np
 from widemargin.runtime.arrays import Floats
 from widemargin.solvers.linear.coordinate_descent import (
     LEAST_ENTRIES,
-    RowSweeper,
+    RowCoordinates,
     coordinate_descent,
 )
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.hessian import BLAS_ADVANTAGE, MAX_DIRECT
 from widemargin.solvers.linear.interior_point import Pieces, interior_point, may_help
 from widemargin.solvers.linear.loss import Loss
-from widemargin.solvers.linear.monitor import LinearSolution, Monitor, Start, check
-from widemargin.solvers.linear.newton import RowTerms, newton
+from widemargin.solvers.linear.monitor import LinearSolution, Monitor, WarmStart, check
+from widemargin.solvers.linear.newton import InMemoryObjective, newton
 from widemargin.solvers.linear.warm_start import for_one_class, from_fewer_rows, from_row_space
 from widemargin.solvers.settings import Method, Settings
 
-SWEEPS_SHARE = 0.35  # coordinate descent may spend this share of what Newton's matrices would cost
-LEAST_SWEEPS, MOST_SWEEPS = 4, 300  # its allowance, in passes over all the data
+EPOCHS_SHARE = 0.35  # coordinate descent may spend this share of what Newton's matrices would cost
+LEAST_EPOCHS, MOST_EPOCHS = 4, 300  # its budget, in passes over all the data
 NEWTON_ITERATIONS = 250  # that are tried before the interior-point method
-WARM_PULL = 0.1  # a start near the optimum needs this much less smoothing
+WARM_SMOOTHING = 0.1  # a start near the optimum needs this much less smoothing
 
 
 def solve_linear(
     design: Design,
     loss: Loss,
     settings: Settings,
-    start: Start | None = None,
+    start: WarmStart | None = None,
     accept: Callable[[Floats], bool] | None = None,
     *,
     is_wide: bool = False,
@@ -38,7 +38,10 @@ def solve_linear(
     """With `is_wide`, the rows stand for wide ones, on which coordinate descent converges fast."""
     monitor, entries = Monitor(settings, accept), max(design.rows.n_entries, LEAST_ENTRIES)
     theta, multipliers = np.zeros(design.width), np.zeros(len(design.rows))
-    pull, solve_wide = first_pull(loss), partial(solve_linear, accept=accept, is_wide=True)
+    smoothing, solve_wide = (
+        initial_smoothing(loss),
+        partial(solve_linear, accept=accept, is_wide=True),
+    )
     start = (
         for_one_class(design, loss)
         or start
@@ -46,7 +49,11 @@ def solve_linear(
         or from_fewer_rows(solve_linear, design, loss, settings)
     )
     if start is not None:
-        theta, multipliers, pull = start.theta, start.multipliers.copy(), WARM_PULL * pull
+        theta, multipliers, smoothing = (
+            start.theta,
+            start.multipliers.copy(),
+            WARM_SMOOTHING * smoothing,
+        )
         monitor.iterations = start.iterations
         if start.may_be_optimal:
             check(design, loss, monitor, theta, multipliers)
@@ -61,16 +68,20 @@ def solve_linear(
             if is_wide
             else newton_cost(len(design.rows), design.rows.n_entries, design.width)
         )
-        allowance = min(max(SWEEPS_SHARE * cost, LEAST_SWEEPS * entries), MOST_SWEEPS * entries)
-        sweeper = RowSweeper(design, loss, multipliers, theta[-1])
-        theta = coordinate_descent(sweeper, design, monitor, allowance)
-        pull *= WARM_PULL if start is None else 1
+        budget = min(max(EPOCHS_SHARE * cost, LEAST_EPOCHS * entries), MOST_EPOCHS * entries)
+        coordinates = RowCoordinates(design, loss, multipliers, theta[-1])
+        theta = coordinate_descent(coordinates, design, monitor, budget)
+        smoothing *= WARM_SMOOTHING if start is None else 1
         if monitor.is_spent:
-            sweeper.check(monitor)
+            coordinates.check(monitor)
     return finish(
         monitor,
         lambda: newton(
-            RowTerms(design, loss, settings, multipliers), design.penalties, monitor, theta, pull
+            InMemoryObjective(design, loss, settings, multipliers),
+            design.penalties,
+            monitor,
+            theta,
+            smoothing,
         ),
         partial(_by_interior_point, design, loss, monitor),
         lambda: not (loss.ridge or accept) and may_help(design, loss.costs, 1),
@@ -101,13 +112,13 @@ def _by_interior_point(design: Design, loss: Loss, monitor: Monitor) -> None:
     offsets = ends * loss.targets[:, None] - loss.epsilon * np.abs(ends)
     pieces = Pieces(offsets, np.broadcast_to(-ends, offsets.shape)[:, :, None])
 
-    def record(theta: Floats, shares: Floats) -> None:
-        check(design, loss, monitor, theta[0], (shares * ends).sum(axis=1))
+    def record(theta: Floats, fractions: Floats) -> None:
+        check(design, loss, monitor, theta[0], (fractions * ends).sum(axis=1))
 
     interior_point(design, pieces, loss.costs, monitor, record)
 
 
-def first_pull(loss: Loss) -> float:
+def initial_smoothing(loss: Loss) -> float:
     """The size of the scores that matter, or 0 for a loss that needs no smoothing."""
     if loss.ridge:
         return 0.0

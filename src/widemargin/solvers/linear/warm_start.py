@@ -11,10 +11,10 @@ import numpy as np
 from widemargin.runtime.arrays import Indices
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
-from widemargin.solvers.linear.monitor import LinearSolution, Start
+from widemargin.solvers.linear.monitor import LinearSolution, WarmStart
 from widemargin.solvers.settings import Settings
 
-Solver = Callable[[Design, Loss, Settings, Start | None], LinearSolution]
+Solver = Callable[[Design, Loss, Settings, WarmStart | None], LinearSolution]
 
 SAMPLE_ROWS, SAMPLE_EACH, SAMPLE_RATIO = 1000, 30, 30  # at least; for each column; one row in
 TALL, TALL_ROWS = 10, 40_000  # times the sample's rows; and at least, to repay the extra steps
@@ -25,16 +25,18 @@ LEAST_ITERATIONS = 100  # a lower limit on them is all kept for the data itself
 HUGE_COST, COST_RATIO = 1000, 10  # times a typical entry; from one cap to the next
 
 
-def for_one_class(design: Design, loss: Loss) -> Start | None:
+def for_one_class(design: Design, loss: Loss) -> WarmStart | None:
     """If only one side has any weight, a free intercept alone brings the objective to 0."""
     side = np.sign(loss.targets @ loss.costs)
     if not (design.is_free and loss.is_one_sided) or (loss.targets != side) @ loss.costs:
         return None
     theta = np.append(np.zeros(design.width - 1), side)
-    return Start(theta, np.zeros(len(design.rows)), may_be_optimal=True)
+    return WarmStart(theta, np.zeros(len(design.rows)), may_be_optimal=True)
 
 
-def from_fewer_rows(solve: Solver, design: Design, loss: Loss, settings: Settings) -> Start | None:
+def from_fewer_rows(
+    solve: Solver, design: Design, loss: Loss, settings: Settings
+) -> WarmStart | None:
     """Solve a sample, and then just the rows near its margin if they are few."""
     count = len(design.rows)
     size = max(SAMPLE_ROWS, SAMPLE_EACH * design.width, count // SAMPLE_RATIO)
@@ -45,7 +47,7 @@ def from_fewer_rows(solve: Solver, design: Design, loss: Loss, settings: Setting
     sample, sample_loss = _sample(loss, size)
     rough = replace(quiet, tol=max(settings.tol, ROUGH_TOL))
     found = solve(design.take(sample), sample_loss, rough, None)
-    start = Start(found.theta, np.zeros(count), found.iterations)
+    start = WarmStart(found.theta, np.zeros(count), found.iterations)
     is_near = np.zeros(count, bool)
     for _ in range(NEAR_ROUNDS):
         margins = loss.targets * design.times(start.theta, settings.workers)
@@ -55,14 +57,16 @@ def from_fewer_rows(solve: Solver, design: Design, loss: Loss, settings: Setting
         near = is_near.nonzero()[0]
         if len(near) > NEAR_SHARE * count:
             break
-        part = Start(start.theta, start.multipliers[near], start.iterations)
+        part = WarmStart(start.theta, start.multipliers[near], start.iterations)
         found = solve(design.take(near), loss.take(near), quiet, part)
         start.multipliers[near] = found.multipliers
-        start = Start(found.theta, start.multipliers, found.iterations, may_be_optimal=True)
+        start = WarmStart(found.theta, start.multipliers, found.iterations, may_be_optimal=True)
     return start
 
 
-def from_lower_costs(solve: Solver, design: Design, loss: Loss, settings: Settings) -> Start | None:
+def from_lower_costs(
+    solve: Solver, design: Design, loss: Loss, settings: Settings
+) -> WarmStart | None:
     """Follow the solution as a cap on the costs rises.
 
     With huge costs the loss is all but a wall, and each step from afar stops at the first row.
@@ -74,12 +78,12 @@ def from_lower_costs(solve: Solver, design: Design, loss: Loss, settings: Settin
     start, cap, quiet = None, 1 / entry_size, replace(limits, report=None)
     while cap < highest:
         found = solve(design, loss._replace(costs=np.minimum(loss.costs, cap)), quiet, start)
-        start, cap = Start(found.theta, found.multipliers, found.iterations), cap * COST_RATIO
+        start, cap = WarmStart(found.theta, found.multipliers, found.iterations), cap * COST_RATIO
     return start
 
 
 def _limits(settings: Settings) -> Settings | None:
-    """A head start may spend half of the iterations."""
+    """A warm start may spend half of the iterations."""
     limit = settings.max_iter
     return None if 0 <= limit < LEAST_ITERATIONS else replace(settings, max_iter=limit // 2)
 
@@ -95,15 +99,19 @@ def _sample(loss: Loss, size: int) -> tuple[Indices, Loss]:
 
 def from_row_space(
     solve: Callable[[Design, Settings], LinearSolution], design: Design, settings: Settings
-) -> Start | None:
+) -> WarmStart | None:
     """With a squared penalty w lies in the span of the rows, which wide data has few of."""
     if not ((limits := _limits(settings)) and (space := design.row_space)):
         return None
-    small = Design.of(space.coordinates, bool(design.lift), None if design.is_free else design.lift)
+    small = Design.of(
+        space.coordinates,
+        bool(design.intercept_scaling),
+        None if design.is_free else design.intercept_scaling,
+    )
     found = solve(small, limits)
     theta = np.empty((*found.theta.shape[:-1], design.width))
     for weights, solved in zip(*np.atleast_2d(theta, found.theta), strict=True):
         w, b = small.plane(solved)
         weights[:] = design.weighted_sum(space.factors(w))
-        weights[-1] = b / (design.lift or 1.0)
-    return Start(theta, found.multipliers, found.iterations, may_be_optimal=True)
+        weights[-1] = b / (design.intercept_scaling or 1.0)
+    return WarmStart(theta, found.multipliers, found.iterations, may_be_optimal=True)

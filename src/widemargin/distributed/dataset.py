@@ -14,7 +14,7 @@ from widemargin.data.rows import Names, Rows
 from widemargin.distributed.chunks import Chunk, Chunks
 from widemargin.runtime.arrays import Array, Floats, Indices
 
-SAMPLE_ROWS, SAMPLE_ENTRIES = 16_384, 1 << 22  # in one pass's haul, however long the data
+SAMPLE_ROWS, SAMPLE_ENTRIES = 16_384, 1 << 22  # that one pass fetches, however long the data
 LEAST_EACH = 4  # rows of a class from a chunk
 
 
@@ -44,7 +44,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class ChunkedDataset:
     """A data set that is reached only by passes over its chunks."""
 
     chunks: Chunks[Chunk]
@@ -55,7 +55,9 @@ class Survey:
     fingerprints: list[int | None]
 
     @classmethod
-    def of(cls, chunks: Chunks[Chunk], *, has_classes: bool, size: int | None = None) -> "Survey":
+    def of(
+        cls, chunks: Chunks[Chunk], *, has_classes: bool, size: int | None = None
+    ) -> "ChunkedDataset":
         """It refuses NaN, so later passes need not."""
         looks = chunks.map(partial(_look, has_classes, len(chunks), size))
         if not (present := [look for look in looks if look is not None]):
@@ -73,7 +75,7 @@ class Survey:
         return sum(self.lengths)
 
     def dataset(self, sample: Sample | None = None) -> Dataset:
-        """Rows that are at hand; by default the first sample."""
+        """Rows that are in memory; by default the first sample."""
         _, rows, y, weights = sample or self.sample
         targets = y if self.labels is None else self.labels.searchsorted(y)
         return Dataset(rows, targets, weights, self.classes)

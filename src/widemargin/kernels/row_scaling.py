@@ -25,13 +25,13 @@ BLOCK_ENTRIES = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
-class Embedding:
+class RowScaling:
     kernel: Kernel
     centre: Floats | None  # None for sparse rows that are only scaled
     density: float = 1.0  # about the share of non-zeros in centred rows, if they are kept sparse
 
     @classmethod
-    def choose(cls, kernel: Kernel, rows: Rows, index: Indices, *, may_shift: bool) -> "Embedding":
+    def choose(cls, kernel: Kernel, rows: Rows, index: Indices, *, may_shift: bool) -> "RowScaling":
         """Centre between the quartiles, which outliers cannot drag away from the bulk.
 
         A column that often holds its median is centred on that. One-hot columns and counts are
@@ -57,35 +57,35 @@ class Embedding:
         return self.centre is None or self.density < 1
 
     def row_entries(self, rows: Rows) -> int:
-        """About how many values an embedded row stores."""
+        """About how many values a scaled row stores."""
         dense = rows.n_entries / max(1, len(rows)) if self.centre is None else rows.n_columns
         return max(1, round(dense * self.density))
 
-    def embed(self, rows: Rows, index: Indices, precision: Precision) -> tuple[Rows, Floats]:
+    def scale(self, rows: Rows, index: Indices, precision: Precision) -> tuple[Rows, Floats]:
         """The scaled rows, and half their squared norms."""
         if not self.is_sparse:
-            matrix, halves = self._centred(rows, index, precision)
-            return Rows(matrix), halves
+            matrix, half_norms = self._centred(rows, index, precision)
+            return Rows(matrix), half_norms
         if self.centre is None:
             scaled = sparse.csr_array(rows.take(index).matrix) * self.kernel.row_scale
             data, indices, starts = scaled.data.astype(precision), scaled.indices, scaled.indptr
-            halves = Rows(scaled).squared_norms() / 2
+            half_norms = Rows(scaled).squared_norms() / 2
         else:
             parts = [
-                (*_compressed(matrix), halves)
-                for matrix, halves in self._blocks(rows, index, precision)
+                (*_compressed(matrix), half_norms)
+                for matrix, half_norms in self._blocks(rows, index, precision)
             ]
-            data, indices, lengths, halves = map(np.concatenate, zip(*parts, strict=True))
+            data, indices, lengths, half_norms = map(np.concatenate, zip(*parts, strict=True))
             starts = np.append(0, lengths.cumsum())
         arrays = data, *map(np.int32, (indices, starts))
-        return Rows(sparse.csr_array(arrays, shape=(len(index), rows.n_columns))), halves
+        return Rows(sparse.csr_array(arrays, shape=(len(index), rows.n_columns))), half_norms
 
     def half_norms(self, rows: Rows) -> Floats:
-        """What `embed` gives for all the rows, without keeping a copy."""
+        """What `scale` gives for all the rows, without keeping a copy."""
         if self.centre is None:
             return rows.squared_norms() * (self.kernel.row_scale**2 / 2)
         blocks = self._blocks(rows, np.arange(len(rows)), np.float64)
-        return np.concatenate([halves for _, halves in blocks])
+        return np.concatenate([half_norms for _, half_norms in blocks])
 
     def _blocks(
         self, rows: Rows, index: Indices, precision: Precision
@@ -96,9 +96,9 @@ class Embedding:
 
     def _centred(self, rows: Rows, index: Indices, precision: Precision) -> tuple[Array, Floats]:
         assert self.centre is not None
-        matrix, halves = np.empty((len(index), rows.n_columns), precision), np.empty(len(index))
-        _embed(rows.storage, index, self.centre, self.kernel.row_scale, matrix, halves)
-        return matrix, halves
+        matrix, half_norms = np.empty((len(index), rows.n_columns), precision), np.empty(len(index))
+        _scale(rows.storage, index, self.centre, self.kernel.row_scale, matrix, half_norms)
+        return matrix, half_norms
 
 
 def _compressed(matrix: Array) -> tuple[Array, Array, Array]:
@@ -122,8 +122,8 @@ def _compress(matrix: Array, values: Array, columns: Array, lengths: Array) -> i
 
 
 @jit_vectorised
-def _embed(
-    X: Storage, index: Indices, centre: Floats, scale: float, matrix: Array, halves: Floats
+def _scale(
+    X: Storage, index: Indices, centre: Floats, scale: float, matrix: Array, half_norms: Floats
 ) -> None:
     for i in range(len(index)):
         row = index[i]
@@ -136,4 +136,4 @@ def _embed(
         total = 0.0
         for column in range(len(centre)):
             total += np.float64(matrix[i, column]) ** 2
-        halves[i] = total / 2
+        half_norms[i] = total / 2
