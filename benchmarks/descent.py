@@ -16,7 +16,9 @@ from timing import best_time
 
 from widemargin import descend, step_map
 
-PROBLEMS = runpy.run_path(Path(__file__).parent.parent / "tests/published_problems.py")["PROBLEMS"]
+PROBLEMS = runpy.run_path(Path(__file__).parents[1] / "tests/support/published_problems.py")[
+    "PROBLEMS"
+]
 
 
 def plain_loop(grad, x, step, steps):

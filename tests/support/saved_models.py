@@ -9,7 +9,7 @@ from scipy import sparse
 import widemargin as wm
 from widemargin.files.model_file import VERSION
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 # Formulas rather than a generator, whose stream may change between NumPy's releases.
 X = np.round(np.sin(np.arange(1, 181) ** 2 % 97).reshape(60, 3), 3)
