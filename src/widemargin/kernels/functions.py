@@ -55,6 +55,7 @@ class KernelFunction:
     # The size of a constant in the formula, beside which small inner products lose their digits.
     offset: Callable[[Kernel], float] = lambda _: 0.0
     is_bounded: bool = False  # by ±1
+    uses_norms: bool = False  # so that a column counts even where every support vector is 0
     # Given for a kernel that decays with the distance, and depends on nothing else.
     of_squared_distances: Callable[[Kernel, Floats], Floats] | None = None
     is_inner_product: Callable[[Kernel], bool] = lambda _: True  # so that it has a hard margin
@@ -125,6 +126,7 @@ FUNCTIONS = (
         gamma_factor=2 * LOG2_E,
         offset=lambda _: 1.0,
         is_bounded=True,
+        uses_norms=True,
         of_squared_distances=lambda kernel, d: np.exp(-np.minimum(kernel.gamma * d, 700)),
         libsvm_name="rbf",
     ),

@@ -78,7 +78,7 @@ class KernelModel:
         return self.precedence[votes[:, self.precedence].argmax(axis=1)]  # type: ignore[no-any-return]
 
     def widened(self) -> "KernelModel":
-        """An RBF model for rows with one more column, in which the support vectors are zero."""
+        """The model for rows with one more column, in which the support vectors are zero."""
         assert self.vectors is not None
         assert self.embedding is not None
         centre = self.embedding.centre

@@ -80,6 +80,11 @@ class Predictor:
         return model.embedding.kernel.function.name if model.embedding else "precomputed"
 
     @property
+    def uses_norms(self) -> bool:
+        scaling = self.kernel_model.embedding if self.kernel_model else None
+        return scaling is not None and scaling.kernel.function.uses_norms
+
+    @property
     def kernel_parameters(self) -> dict[str, float]:
         model = self.kernel_model
         return model.embedding.kernel.parameters if model and model.embedding else {}

@@ -115,7 +115,7 @@ class Schema:
     is_sparse: bool = False
     dialect: Dialect = field(default_factory=Dialect)
     is_positional: bool = False  # whether the indices only count the columns, from no known base
-    counts_other_indices: bool = False  # in an RBF kernel's distances, as LIBSVM does
+    counts_other_indices: bool = False  # in the rows' norms, as LIBSVM does
 
     @property
     def expected(self) -> Expected:

@@ -187,9 +187,8 @@ class _Job:
         if schema.indices is not None:  # LIBSVM counts the indices that no training row uses
             if options.gamma == "auto":
                 spec = replace(spec, gamma=1 / max(1, int(schema.indices[-1])))
-            schema = replace(
-                schema, counts_other_indices=spec.kernel == "rbf" and not options.scale
-            )
+            uses_norms = bool(spec.function and spec.function.uses_norms)
+            schema = replace(schema, counts_other_indices=uses_norms and not options.standardises)
         if self.is_streamed:
             settings = replace(settings, deadline=settings.deadline.sooner(LAST_PASSES * seconds))
             spec = (

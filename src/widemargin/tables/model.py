@@ -64,7 +64,7 @@ class TableModel:
                 indices=np.arange(predictor.n_columns) + (first_index != 0),
                 is_sparse=is_sparse,
                 is_positional=first_index is None,
-                counts_other_indices=predictor.kernel_name == "rbf",
+                counts_other_indices=predictor.uses_norms,
             )
         else:
             schema = Schema(tuple(NumberColumn(str(name)) for name in names))
@@ -160,7 +160,7 @@ class TableModel:
         require(not (schema.is_sparse and encoder.is_capped.any()))
         require(len(encoder.categories) == len(schema.texts))
         require(set(encoder.pools) <= set(range(len(schema.texts))))
-        require(not schema.counts_other_indices or self.predictor.kernel_name == "rbf")
+        require(not schema.counts_other_indices or self.predictor.uses_norms)
         require(encoder.width == self.predictor.n_columns)
         require(np.array_equal(self.classes, classes))  # type: ignore[arg-type]
         require(len(self.target.spellings) == (0 if classes is None else len(classes)))
