@@ -55,6 +55,7 @@ MODELS = {
         X,
     ),
     "svc-sparse-planes": (lambda: wm.SVC(kernel="linear").fit(WIDE, THREE), WIDE),
+    "svc-tanimoto": (lambda: wm.SVC(kernel="tanimoto").fit(SPARSE, THREE), SPARSE),
     "table-pooled": (lambda: wm.fit_table(CODES, "value", missing=-9), CODES),
 }
 

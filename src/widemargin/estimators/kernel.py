@@ -197,7 +197,8 @@ class SVC(KernelClassifier):
     C : float, default=1.0
         The cost of a row's hinge loss. Infinity gives the exact hard margin, or raises
         `NotSeparableError`.
-    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
+    kernel : {"rbf", "linear", "poly", "sigmoid", "tanimoto", "precomputed"} or callable
+        By default "rbf".
     gamma : {"scale", "auto"} or float, default="scale"
     degree : int, default=3
     coef0 : float, default=0.0
@@ -283,7 +284,7 @@ class HardMarginSVC(KernelClassifier):
 
     Parameters
     ----------
-    kernel : {"linear", "rbf", "poly", "precomputed"} or callable, default="linear"
+    kernel : {"linear", "rbf", "poly", "tanimoto", "precomputed"} or callable, default="linear"
     fit_intercept : bool, default=True
 
     Examples

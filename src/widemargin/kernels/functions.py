@@ -13,7 +13,7 @@ import numpy as np
 
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.jit import jit_inner, jit_part
-from widemargin.runtime.simd import exp2
+from widemargin.runtime.simd import exp2, tiny
 
 LOG2_E = math.log2(math.e)
 # A distance formed from inner products is off by roundoff × the rows' squared norms. So two rows
@@ -94,6 +94,13 @@ def _sigmoid(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) -> 
     return 1 - 2 / (1 + exp2((products + kernel.coef0) * (2 * LOG2_E)))
 
 
+@jit_part
+def _tanimoto(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) -> Any:
+    """Written as 1 less the distance, so that two all-zero rows get 1, as any equal rows do."""
+    union = 2 * (half_norm + half_norms) - products
+    return 1 - (union - products) / (union + tiny(union))
+
+
 def _power_errors(squares: Floats, power: int) -> Floats:
     with np.errstate(all="ignore"):
         lengths = squares ** (power / 2)
@@ -139,6 +146,14 @@ FUNCTIONS = (
         is_bounded=True,
         is_inner_product=lambda _: False,
         libsvm_name="sigmoid",
+    ),
+    KernelFunction(
+        "tanimoto",
+        _tanimoto,
+        lambda _, half_norms: np.full(len(half_norms), 4.0),
+        is_bounded=True,
+        uses_norms=True,
+        may_standardise=False,
     ),
 )
 KINDS = {function.name: kind for kind, function in enumerate(FUNCTIONS)}

@@ -127,6 +127,13 @@ _define(operator.truediv, "fdiv")
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def tiny(_context: Any, simd: Any) -> Any:
+    """The smallest normal number in a vector's precision."""
+    value = float(np.finfo(simd.dtype.name).tiny)
+    return simd.dtype(simd), lambda context, *_: context.get_constant(simd.dtype, value)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def exp2(_context: Any, simd: Any) -> Any:
     """2ˣ, as a polynomial and a shift of the exponent's bits. NaN gives 0."""
     width = simd.dtype.bitwidth

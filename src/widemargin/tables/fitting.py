@@ -72,7 +72,7 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
         Search for C and gamma, or for whichever is not given.
     hard : bool, default=False
         The exact hard margin, which is linear unless a kernel is named.
-    kernel : {"rbf", "linear", "poly", "sigmoid"}, optional
+    kernel : {"rbf", "linear", "poly", "sigmoid", "tanimoto"}, optional
         By default RBF, or linear where the data is very long, or wide and sparse.
     C, gamma, degree, coef0, epsilon, class_weight, probability, max_time, n_jobs, verbose
         As for `SVC` and `SVR`. They apply to the standardised features and target.
