@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -47,3 +48,34 @@ def file(tmp_path):
         return tmp_path / "data"
 
     return write
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """Watch a function. Each result goes to the list that this returns."""
+
+    def watch(owner, name):
+        results, function = [], getattr(owner, name)
+
+        def watched(*arguments, **options):
+            results.append(result := function(*arguments, **options))
+            return result
+
+        monkeypatch.setattr(owner, name, watched)
+        return results
+
+    return watch
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Make estimators fit by this method, whichever `choose_method` would pick."""
+    from widemargin.training.fit import fit  # not before Numba's cache is chosen
+
+    def use(method):
+        def fit_by_method(dataset, spec, settings, warm_start):
+            return fit(dataset, spec, replace(settings, method=method), warm_start)
+
+        monkeypatch.setattr("widemargin.estimators.base.fit", fit_by_method)
+
+    return use

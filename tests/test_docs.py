@@ -48,8 +48,8 @@ def test_python_examples(page):
 def test_command_examples(page, said):
     for example in "".join(blocks(page, "console")).split("$ widemargin ")[1:]:
         command, _, shown = example.partition("\n")
-        main(shlex.split(command))
-        printed = said()
+        code, printed = main(shlex.split(command)), said()
+        assert code == 0, printed
         assert doctest.OutputChecker().check_output(shown, printed, FLAGS), printed
 
 

@@ -21,6 +21,8 @@ import widemargin
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, ScaleWarning
 from widemargin.models import predictor
 from widemargin.models.kernel import KernelModel
+from widemargin.solvers.settings import Method
+from widemargin.training import family
 
 X, y = make_classification(300, 6, n_informative=4, n_classes=4, random_state=0)
 NAMES = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]
@@ -181,7 +183,8 @@ def test_bad_input_is_named(model, data, message):
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
 @pytest.mark.parametrize("kind", [SVC, partial(NuSVC, nu=0.2)])
-def test_many_small_pairs_are_solved_as_one_at_a_time(kind, kernel):
+def test_many_small_pairs_are_solved_as_one_at_a_time(kind, kernel, spy, force):
+    batches = spy(family, "solve_stored")
     rng = np.random.default_rng(3)
     y = rng.choice(15, 700, p=[0.015, *[0.985 / 14] * 14])
     X, weights = (
@@ -190,7 +193,11 @@ def test_many_small_pairs_are_solved_as_one_at_a_time(kind, kernel):
     )
     options = {"kernel": kernel, "tol": 1e-7, "probability": True, "random_state": 0}
     batched = kind(**options, decision_function_shape="ovo").fit(X, y, weights)
-    single = kind(**options, decision_function_shape="ovo", max_iter=10**9).fit(X, y, weights)
+    assert batches
+    batches.clear()
+    force(Method.SMO)
+    single = kind(**options, decision_function_shape="ovo").fit(X, y, weights)
+    assert not batches
     assert batched.decision_function(X) == pytest.approx(single.decision_function(X), abs=1e-4)
     assert batched.certificate_.primal_objective == pytest.approx(
         single.certificate_.primal_objective

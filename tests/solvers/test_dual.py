@@ -8,6 +8,10 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.kernels.cache import KernelCache
+from widemargin.solvers.dual import decomposition
+from widemargin.solvers.dual.decomposition import Decomposition
+from widemargin.solvers.dual.duplicates import Duplicates
 
 pytestmark = pytest.mark.filterwarnings("ignore::widemargin.ScaleWarning")
 KINDS = [SVC, NuSVC, SVR, NuSVR, OneClassSVM]
@@ -44,21 +48,36 @@ def test_random_problems(kind, kernel, n, d, tol, seed):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("shape", [(3000, 8), (1500, 200)])
+@pytest.mark.parametrize("shape", [(4000, 8), (1500, 200)])
 @pytest.mark.parametrize("tol", [1e-3, 1e-8])
-def test_blocks_parking_and_the_cache(kind, shape, tol):
+def test_working_sets_and_the_kernel_cache(kind, shape, tol, spy):
+    selections, cached = spy(decomposition, "select_working_set"), spy(KernelCache, "product")
     check(kind(tol=tol, cache_size=2), *noisy(*shape))
+    assert selections
+    assert bool(cached) == (shape[1] == 200)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shrinking", [True, False])
+def test_shrinking_can_be_turned_off(kind, shrinking, spy):
+    restrictions = spy(decomposition.ActiveKernel, "restrict")
+    check(kind(shrinking=shrinking), *noisy(4000, 4))
+    assert bool(restrictions) == shrinking
 
 
 @pytest.mark.parametrize("kind", [SVC, SVR])
-def test_a_long_solve_works_on_a_share_of_the_rows_at_a_time(kind):
+def test_a_long_solve_works_on_a_share_of_the_rows_at_a_time(kind, spy):
+    shares = spy(Decomposition, "_focus")
     check(kind(), *noisy(12_000, 12))
+    assert shares
 
 
 @pytest.mark.parametrize("kind", [SVC, SVR])
 @pytest.mark.parametrize("tol", [1e-3, 1e-8])
-def test_large_c(kind, tol):
+def test_large_c_takes_newton_steps(kind, tol, spy):
+    steps = spy(decomposition, "_newton_step")
     check(kind(C=1e4, tol=tol), *noisy(1000, 4))
+    assert steps
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
@@ -84,13 +103,14 @@ def test_other_kernels(options):
     check(SVC(**options), *noisy(1500, 5))
 
 
-@pytest.mark.parametrize("n", [2000, 4000])  # only the larger is merged
+@pytest.mark.parametrize("n", [2000, 4000])
 @pytest.mark.parametrize(
     "model", [SVC(C=300), NuSVC(nu=0.7), SVR(C=0.3), NuSVR(), OneClassSVM()], ids=repr
 )
-def test_many_copies_of_few_rows(model, n):
-    X, y = noisy(n, 3)
+def test_many_copies_of_few_rows(model, n, spy):
+    (X, y), merged = noisy(n, 3), spy(Duplicates, "merged_problem")
     check(model, np.round(X), np.round(y))
+    assert [len(problem.rows) < n / 2 for problem in merged] == [True] * (n == 4000)
 
 
 def test_sparse_rows_that_stay_sparse():
