@@ -61,7 +61,7 @@ def test_crammer_singer_with_most_rows_far_from_every_margin(intercept, spy):
     near = spy(crammer_singer_newton, "_near_rows")
     X, values = noisy(900, 4)
     check("crammer singer", X, X.sum(axis=1) + 0.02 * values, C=30.0, **INTERCEPTS[intercept])
-    assert min(map(len, near)) < 600
+    assert min(map(len, near)) < crammer_singer_newton.NEAR_SHARE * 900
 
 
 @pytest.mark.parametrize("intercept", INTERCEPTS)
