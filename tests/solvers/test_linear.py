@@ -56,7 +56,7 @@ def test_crammer_singer_on_raw_digits(intercept):
     assert model.fit(*load_digits(return_X_y=True)).certificate_.status == "optimal"
 
 
-@pytest.mark.parametrize("intercept", INTERCEPTS)
+@pytest.mark.parametrize("intercept", ["free", "penalised"])
 def test_crammer_singer_with_most_rows_far_from_every_margin(intercept, spy):
     near = spy(crammer_singer_newton, "_near_rows")
     X, values = noisy(900, 4)

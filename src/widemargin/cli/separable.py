@@ -137,7 +137,7 @@ def _as_text(
     if proof is not None:
         yield proof.explanation
     if key_rows := _key_rows(data, result):
-        yield from _table(key_rows, "support" if result.separable else "witness")
+        yield from _table(key_rows, "support vectors" if result.separable else "witness rows")
     if diagnosis.findings and not is_standardised:
         yield ""
         yield from diagnosis.findings
@@ -160,7 +160,7 @@ def _verdict(result: MarginResult, units: str) -> Iterator[str]:
 
 def _table(key_rows: dict[str, list[Any]], kind: str) -> Iterator[str]:
     entries = sorted(zip(*key_rows.values(), strict=True), key=lambda entry: -round(entry[-1], 9))
-    yield f"\n{len(entries):,} {kind} rows, heaviest first (rows count from 0, lines from 1):"
+    yield f"\n{len(entries):,} {kind}, heaviest first (rows count from 0, lines from 1):"
     yield f"{'row':>8} {'line':>8}  {'weight':<10} class"
     for row, line, label, weight in entries[:ROWS_SHOWN]:
         yield f"{row:>8} {line:>8}  {weight:<10.4g} {label!r}"

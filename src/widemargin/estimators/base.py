@@ -201,11 +201,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _restore(self, saved: SavedEstimator) -> None:
         predictor = saved.predictor
-        is_primal, has_classes = predictor.linear_model is not None, predictor.classes is not None
-        if (self._kind.startswith("linear"), self._kind.endswith("svc")) != (
-            is_primal,
-            has_classes,
-        ):
+        found = predictor.linear_model is not None, predictor.classes is not None
+        if found != (self._kind.startswith("linear"), self._kind.endswith("svc")):
             raise ValueError("its model is of another kind")
         self._accept_parameters()
         self.n_features_in_, self._first_index = predictor.n_columns, saved.first_index

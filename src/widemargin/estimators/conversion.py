@@ -32,11 +32,8 @@ def as_sklearn(saved: SavedEstimator) -> Any:
         parameters |= {"C": saved.search.best.C, "gamma": saved.search.best.gamma or "scale"}
     # The fitted kernel, since the parameters may have been set anew.
     parameters |= {"kernel": predictor.kernel_name, **predictor.kernel_parameters}
-    for name in ("probability", "dual") + ("intercept_scaling",) * (
-        not parameters.get("intercept_scaling")
-    ):
-        parameters.pop(name, None)
-    estimator.set_params(**{k: v for k, v in parameters.items() if k in estimator.get_params()})
+    shared = estimator.get_params().keys() - {"probability", "dual"}
+    estimator.set_params(**{k: v for k, v in parameters.items() if k in shared and v is not None})
     vars(estimator).update(saved.attributes, n_features_in_=predictor.n_columns)
     if saved.feature_names is not None:
         estimator.feature_names_in_ = saved.feature_names

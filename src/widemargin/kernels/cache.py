@@ -15,9 +15,7 @@ from widemargin.runtime.simd import VECTOR_BYTES, aligned, broadcast, load_vecto
 from widemargin.runtime.threads import Workers
 
 CROWDED = 0.25  # of the cache's rows
-ON_DEMAND_ENTRIES = (
-    100_000  # reading all the rows for each kernel row is quick from the CPU's cache
-)
+ON_DEMAND_ENTRIES = 100_000  # so few stay in the CPU's cache, though each kernel row reads all
 READ_COST = 30  # of a cached value, in multiplications
 
 STORE_VALUES = 1 << 20  # kept of a kernel computed on demand

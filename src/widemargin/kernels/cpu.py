@@ -79,7 +79,7 @@ class CpuBlock(RowBlock):
     precision: Precision
     scaled: Rows
     operand: Operand
-    is_whole: bool  # whether the side is all of `scaled`, in order
+    is_whole: bool  # whether the operand is all of `scaled`, in order
     origin: Rows  # the data itself, for rows far out
     index: Indices
     far: Indices

@@ -19,9 +19,7 @@ BLOCK_ENTRIES = 1 << 22  # in a row block made only for one product
 PRODUCT_WORK = 1 << 32  # multiplications between looks at the deadline
 APPLY_COST = 10  # of the kernel function, in multiplications
 SINGLE_WORK = 5e6  # multiplications; fewer cannot repay the checks that single precision needs
-FAR_SHARE = (
-    0.03  # that a solve in single precision can bear; differences are far slower than products
-)
+FAR_SHARE = 0.03  # that a solve in single precision can bear, since differences are slow
 SERIAL = Workers()
 
 

@@ -137,11 +137,8 @@ def _fit_rows(
     with options.solving() as settings:
         job = _Job(seen, schema, source, options, settings)
         best, evaluation = job.run()
-    model, profiles, (cells, truths, _) = (
-        best.model,
-        job.profiles[None],
-        source.sample_rows.table_rows,
-    )
+    model, profiles = best.model, job.profiles[None]
+    (cells, truths, _) = source.sample_rows.table_rows
     statistics = RobustStatistics.pooled([profile.target for profile in profiles])
     remarks = (
         *on_target(seen.target, options, statistics, seen.label_counts, seen.reading),

@@ -62,10 +62,8 @@ def without_cells(remark: str) -> str:
 def on_features(
     schema: Schema, encoder: Encoder, options: Options, profiles: Sequence[Profile], n_rows: int
 ) -> Iterator[str]:
-    statistics, names = (
-        RobustStatistics.pooled([profile.statistics for profile in profiles]),
-        schema.number_names,
-    )
+    statistics = RobustStatistics.pooled([profile.statistics for profile in profiles])
+    names = schema.number_names
     count, _, stds = statistics.whole.moments
     if n_missing := n_rows * len(names) - int(count.sum()):
         yield f"Missing numbers filled with their column's mean: {n_missing:,}."

@@ -78,13 +78,13 @@ class Streamed:
 
     def training_rows(self, encoding: Encoding, fold: int | None) -> ChunkedDataset:
         parts = self._unfolded if fold is None else self._parts
-        return self._survey(parts.through(partial(_chunk, encoding, fold)))
+        return self._first_pass(parts.through(partial(_chunk, encoding, fold)))
 
     def tuning_rows(self, dataset: ChunkedDataset, fold: int | None) -> tuple[Dataset, Indices]:
-        sample = self._survey(dataset.chunks, TUNING_ROWS).dataset()
+        sample = self._first_pass(dataset.chunks, TUNING_ROWS).dataset()
         return replace(sample, weights=np.ones(len(sample))), row_groups(sample.rows)
 
-    def _survey(self, chunks: Chunks[Chunk], size: int | None = None) -> ChunkedDataset:
+    def _first_pass(self, chunks: Chunks[Chunk], size: int | None = None) -> ChunkedDataset:
         chunked = ChunkedDataset.of(chunks, has_classes=self._classes is not None, size=size)
         return replace(chunked, classes=self._classes)
 

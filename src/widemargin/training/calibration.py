@@ -82,17 +82,12 @@ def _fit_sigmoid(scores: Floats, signs: Floats, weights: Floats) -> tuple[float,
             x, target, weight = scores[row] / spread, targets[int(signs[row] > 0)], weights[row]
             logit = tried_s * x + tried_o
             odds = math.exp(-abs(logit))
-            miss, curvature = (
-                (1.0 if logit > 0 else odds) / (1 + odds) - target,
-                odds / (1 + odds) ** 2,
-            )
+            miss = (1.0 if logit > 0 else odds) / (1 + odds) - target
+            curvature = odds / (1 + odds) ** 2
             loss += weight * (max(logit, 0.0) + math.log1p(odds) - target * logit)
             by_s, by_o = by_s + weight * miss * x, by_o + weight * miss
-            ss, so, oo = (
-                ss + weight * curvature * x * x,
-                so + weight * curvature * x,
-                oo + weight * curvature,
-            )
+            ss, so = ss + weight * curvature * x * x, so + weight * curvature * x
+            oo = oo + weight * curvature
         if loss > lowest:
             step_s, step_o = step_s / 2, step_o / 2
             continue

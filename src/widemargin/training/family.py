@@ -62,12 +62,10 @@ class Family:
         most_rows = 0 if spec.is_hard_margin else BATCH_ROWS
         self.batches = self.pairs.batches(is_stored, 2 * codes + self.takes_folds, most_rows)
         if is_stored.any():
-            error = (
-                0.0 if self.Cs is None else self.allowed_error(self.Cs[-1] * self.weightings.max())
-            )
-            self._stored = StoredKernel(
-                self.data.matrix, self.pairs, error, self.settings.cache_bytes
-            )
+            error, room = 0.0, self.settings.cache_bytes
+            if self.Cs is not None:
+                error = self.allowed_error(self.Cs[-1] * self.weightings.max())
+            self._stored = StoredKernel(self.data.matrix, self.pairs, error, room)
 
     def allowed_error(self, largest_coefficient: float) -> float:
         """In a search's kernel values. The tolerance shrinks with a target's span below 1."""

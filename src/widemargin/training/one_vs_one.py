@@ -42,9 +42,8 @@ class ClassPairs:
         positive, negative = self.counts[self.table]
         self.sizes = positive + negative * (dataset.classes is not None)
         self.has_both = np.minimum(positive, negative) > 0
-        self.default_intercepts = (
-            np.sign(positive - negative) * ~self.has_both * 1.0
-        )  # an empty class loses
+        # An empty class loses its pairs.
+        self.default_intercepts = np.sign(positive - negative) * ~self.has_both * 1.0
 
     def __len__(self) -> int:
         return len(self.sizes)

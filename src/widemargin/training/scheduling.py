@@ -81,9 +81,8 @@ def fit_in_time(
     share of every sample. A fit that has all the rows is the same as with no limit.
     """
     deadline, count = settings.deadline, len(strata)
-    if not deadline.is_limited or isinstance(
-        deadline, Cutoff | SharedDeadline
-    ):  # or within an attempt
+    is_within_attempt = isinstance(deadline, Cutoff | SharedDeadline)
+    if is_within_attempt or not deadline.is_limited:
         return fit(None, settings), None
     turns, timings = sample_turns(strata, FOLDS), list[tuple[int, float]]()
 

@@ -97,8 +97,8 @@ def _search(
         thinned = [fold._replace(train=fold.train[turns[fold.train] < size]) for fold in folds]
         trials = [Trial(gamma, np.array(path), thinned) for gamma, path in paths.items()]
         settings.progress.begin(f"Tuning on {size:,} rows")
-        for trial, marks in zip(trials, run_trials(study, trials, settings), strict=True):
-            for C, scores, is_optimal in zip(trial.Cs.tolist(), *marks, strict=True):
+        for trial, found in zip(trials, run_trials(study, trials, settings), strict=True):
+            for C, scores, is_optimal in zip(trial.Cs.tolist(), *found, strict=True):
                 results[Setting(C, trial.gamma)] = CVResult(
                     C, trial.gamma, scores, size, bool(is_optimal.all())
                 )

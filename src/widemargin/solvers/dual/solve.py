@@ -35,9 +35,7 @@ def solve_dual(
 ) -> DualSolution:
     """`start` is a β near the solution, which need not be feasible."""
     firsts = matrix.first_copies if len(problem.rows) > MAX_WORKING_SET else None
-    with np.errstate(
-        over="ignore", invalid="ignore"
-    ):  # measuring the violation reports an overflow
+    with np.errstate(over="ignore", invalid="ignore"):  # the KKT violation will show an overflow
         if duplicates := firsts is not None and Duplicates.of(problem, firsts):
             problem = duplicates.merged_problem()
             start = None if start is None else duplicates.merged(start)

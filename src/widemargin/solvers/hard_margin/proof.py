@@ -111,8 +111,8 @@ def exact_witness(
 
     def shortest(support: Indices) -> ExactActiveSet:
         products, solve = _exact_gram(problem, support, budget)
-        weights, levels = solve_span(products, problem.groups(support), solve)
-        return ExactActiveSet(support, weights, None, is_touching=not any(levels))
+        weights, rho = solve_span(products, problem.groups(support), solve)
+        return ExactActiveSet(support, weights, None, is_touching=not any(rho))
 
     try:
         weights = summing_to_one(guess.weights, problem.groups(guess.support))

@@ -100,11 +100,8 @@ def coordinate_descent(
     coordinates: Coordinates, design: Design, monitor: Monitor, allowed_entries: float
 ) -> Floats:
     """Improve the multipliers in place, until done or the work runs out. Return θ."""
-    theta, scalars, rng = (
-        coordinates.iterate.theta,
-        coordinates.iterate.scalars,
-        np.random.default_rng(0),
-    )
+    theta, scalars = coordinates.iterate.theta, coordinates.iterate.scalars
+    rng = np.random.default_rng(0)
     row_entries, active = max(1.0, design.rows.n_entries / len(design.rows)), coordinates.unshrink()
     burst = int(BURST_ENTRIES / row_entries / np.size(scalars[0])) + 1
     reach, unshrunk_at, demand, epochs = np.inf, np.inf, 1.0, 0

@@ -110,11 +110,8 @@ class Design:
 
     def times(self, theta: Floats, workers: Workers) -> Floats:
         """Each row's score."""
-        X, scores, b = (
-            self.rows.storage,
-            np.empty(len(self.rows)),
-            theta[-1] * self.intercept_scaling,
-        )
+        X, scores = self.rows.storage, np.empty(len(self.rows))
+        b = theta[-1] * self.intercept_scaling
         workers.map(lambda part: _times(X, theta, b, part.start, scores[part]), self._blocks)
         return scores
 

@@ -19,9 +19,7 @@ from widemargin.solvers.linear.loss import Loss, along, respond, totals
 from widemargin.solvers.linear.monitor import Monitor, Totals, check
 from widemargin.solvers.settings import Settings
 
-Line = Callable[
-    [float], tuple[float, float]
-]  # the smoothed loss's slope and curvature, at a length
+Line = Callable[[float], tuple[float, float]]  # the loss's slope and curvature at a step length
 
 SHARPENING = 2.3  # of the smoothing in each round: faster takes fewer rounds but more steps in each
 SOLVED = 0.1  # a round ends once a step promises this share of what smoothing leaves of the gap

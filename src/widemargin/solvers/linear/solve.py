@@ -38,10 +38,8 @@ def solve_linear(
     """With `is_wide`, the rows stand for wide ones, on which coordinate descent converges fast."""
     monitor, entries = Monitor(settings, accept), max(design.rows.n_entries, LEAST_ENTRIES)
     theta, multipliers = np.zeros(design.width), np.zeros(len(design.rows))
-    smoothing, solve_wide = (
-        initial_smoothing(loss),
-        partial(solve_linear, accept=accept, is_wide=True),
-    )
+    smoothing = initial_smoothing(loss)
+    solve_wide = partial(solve_linear, accept=accept, is_wide=True)
     start = (
         for_one_class(design, loss)
         or start
@@ -49,11 +47,8 @@ def solve_linear(
         or from_fewer_rows(solve_linear, design, loss, settings)
     )
     if start is not None:
-        theta, multipliers, smoothing = (
-            start.theta,
-            start.multipliers.copy(),
-            WARM_SMOOTHING * smoothing,
-        )
+        theta, multipliers = start.theta, start.multipliers.copy()
+        smoothing = WARM_SMOOTHING * smoothing
         monitor.iterations = start.iterations
         if start.may_be_optimal:
             check(design, loss, monitor, theta, multipliers)
