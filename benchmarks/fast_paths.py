@@ -97,7 +97,7 @@ def linear_paths(data):
             fit(wm.LinearSVC(), unseen.embeddings, 300, 4000, 4),
         ),
         "coordinate descent first": (
-            {"training.method.LEAST_EPOCHS": inf},
+            {"training.method.EPOCHS_SHARE": -1},
             fit(wm.LinearSVC(), unseen.messages, data),
         ),
         "L1 on all the columns": (

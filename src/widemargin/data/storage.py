@@ -57,6 +57,12 @@ def set_entry(X: Any, row: int, position: int, value: float) -> None:
     X.data[np.uintp(X.indptr[row] + position)] = value
 
 
+@_by_storage(lambda X, slots, column: column + 1)
+def slot(X: Any, slots: Array, column: int) -> Any:
+    """Where a column is, among those in use counted from 1. Dense rows use all, in order."""
+    return slots[column]
+
+
 @_by_storage(lambda X, row, later: prefetch(X[row], 0))
 def prefetch_row(X: Any, row: int, later: int) -> None:
     """Start loading a row's first entries, and what is needed to find a later row's."""

@@ -129,19 +129,18 @@ class KernelCache(ActiveKernel):
 def _fill_block(
     store: Array, slots: Indices, places: Indices, order: Indices, values: Array, block: Array
 ) -> None:
-    """The cached rows lead `order`, and `values` are among the others. Symmetry gives half."""
-    n_cached = len(order) - len(values)
-    for i in range(len(order)):
-        row = np.uintp(order[i])
-        for j in order[: min(i, n_cached)]:
-            block[row, np.uintp(j)] = block[np.uintp(j), row]
-        if i < n_cached:
-            source, target = store[slots[row]], block[row]
-            for j in order[i:]:
-                target[np.uintp(j)] = source[np.uintp(places[np.uintp(j)])]
-        else:
-            for j in range(len(values)):
-                block[row, np.uintp(order[n_cached + j])] = values[i - n_cached, j]
+    """The cached rows lead `order`, and `values` are among the others. Symmetry gives the rest."""
+    cached, missing = order[: len(order) - len(values)], order[len(order) - len(values) :]
+    for row in cached:
+        source, target = store[slots[row]], block[row]
+        for j in range(len(places)):
+            target[j] = source[np.uintp(places[j])]
+    for i in range(len(missing)):
+        target = block[missing[i]]
+        for row in cached:
+            target[np.uintp(row)] = block[np.uintp(row), np.uintp(missing[i])]
+        for j in range(len(missing)):
+            target[np.uintp(missing[j])] = values[i, j]
 
 
 @jit_vectorised

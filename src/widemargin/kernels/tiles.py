@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.data.storage import Storage, entry, row_length
+from widemargin.data.storage import Storage, entry, row_length, slot
 from widemargin.kernels.functions import Kernel, kernel_values
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_part
@@ -93,8 +93,8 @@ def evaluate_tiles(
                     half_norms = load_vector(tile, _NEAR_HALVES if half_norm > far else _HALVES, 0)
                     store_vector(tile, i, 0, kernel_values(kernel, products, half_norm, half_norms))
                 _deliver(tile, top, depth, first, count, output, group)
-        for slot in range(1, n_packed):
-            scratch.slot_of[scratch.column_of[slot]] = 0
+        for used in range(1, n_packed):
+            scratch.slot_of[scratch.column_of[used]] = 0
 
 
 @jit_part
@@ -127,12 +127,12 @@ def _times_packed(X: Storage, row: int, scratch: Scratch) -> Any:
     n_pairs = length // 2 if ARE_REGISTERS_WIDE else 0
     for pair in range(n_pairs):
         column, value = entry(X, row, 2 * pair)
-        even = even + value * load_vector(packed, slot_of[column], 0)
+        even = even + value * load_vector(packed, slot(X, slot_of, column), 0)
         column, value = entry(X, row, 2 * pair + 1)
-        odd = odd + value * load_vector(packed, slot_of[column], 0)
+        odd = odd + value * load_vector(packed, slot(X, slot_of, column), 0)
     for position in range(2 * n_pairs, length):
         column, value = entry(X, row, position)
-        even = even + value * load_vector(packed, slot_of[column], 0)
+        even = even + value * load_vector(packed, slot(X, slot_of, column), 0)
     return even + odd
 
 
@@ -141,12 +141,12 @@ def _deliver(
     tile: Array, top: int, depth: int, first: int, count: int, output: Output, group: int
 ) -> None:
     for i in range(depth if len(output.slots) else 0):
-        slot = output.slots[top + i]
+        place = output.slots[top + i]
         if count == tile.shape[1]:
-            store_vector(output.store, slot, first, load_vector(tile, i, 0))
+            store_vector(output.store, place, first, load_vector(tile, i, 0))
         else:
             for lane in range(count):
-                output.store[slot, first + lane] = tile[i, lane]
+                output.store[place, first + lane] = tile[i, lane]
     for k in range(len(output.coefficients)):
         total = broadcast(tile, 0)
         for i in range(depth):

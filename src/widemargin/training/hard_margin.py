@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from widemargin.data.dataset import Dataset, require_two, two_classes
 from widemargin.data.rows import as_rows
@@ -30,7 +29,7 @@ from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Method, Settings
 from widemargin.training.calibration import Calibrator
 from widemargin.training.family import Family
-from widemargin.training.kernel_data import KernelData
+from widemargin.training.kernel_data import KernelData, non_zeros
 from widemargin.training.one_vs_one import PairFits
 from widemargin.training.scheduling import GRACE
 from widemargin.training.spec import ModelSpec
@@ -51,7 +50,7 @@ class Margin(NamedTuple):
         fits.add(place, found, self.coefficients, self.certificate)
         fits.intercepts[place], fits.norms[place] = self.b, self.norm
         if self.w is not None:
-            fits.planes[place] = sparse.csr_array(self.w[None])
+            fits.planes[place] = non_zeros(self.w)
 
 
 def require_inner_product(spec: ModelSpec) -> None:

@@ -21,7 +21,7 @@ from widemargin.solvers.settings import Method, Settings
 from widemargin.training.calibration import Calibrator
 from widemargin.training.family import Family, SolvedBatch
 from widemargin.training.hard_margin import require_inner_product, solve_hard_margins
-from widemargin.training.kernel_data import KernelData
+from widemargin.training.kernel_data import KernelData, non_zeros
 from widemargin.training.one_vs_one import ClassPairs, PairFits
 from widemargin.training.scheduling import solve_each
 from widemargin.training.spec import Fit, ModelSpec
@@ -117,9 +117,7 @@ def _read_off(
     fits.intercepts[places] = intercepts[:count]
     fits.iterations[places] = solutions.iterations[0, :count]
     fits.norms[places] = (np.maximum(solutions.squares[0], 0.0) ** 0.5 * np.abs(scales))[:count]
-    fits.planes |= {
-        int(places[k]): sparse.csr_array(w[None]) for k, w in planes.items() if k < count
-    }
+    fits.planes |= {int(places[k]): non_zeros(w) for k, w in planes.items() if k < count}
 
 
 def _rescale(

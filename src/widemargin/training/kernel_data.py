@@ -72,19 +72,18 @@ class KernelData:
     def model(
         self, support: PairwiseSupport, intercepts: Floats, norms: Floats, planes: dict[int, Any]
     ) -> KernelModel:
-        """`planes` has w as a sparse row, for each pair whose solver found it directly."""
+        """`planes` has the `non_zeros` of w, for each pair whose solver found it directly."""
         if not self.spec.function:
             return KernelModel(support, intercepts, norms)
         vectors = Rows(self.dataset.rows.take(support.rows).matrix)
         if not self.is_linear:
             assert isinstance(self.matrix, CpuMatrix)
             return KernelModel(support, intercepts, norms, vectors, self.matrix.scaling)
-        is_summed = np.ones(len(norms), bool)
+        is_summed, blank = np.ones(len(norms), bool), non_zeros(np.zeros(0))
         is_summed[list(planes)] = False
-        W = sparse.csr_array((len(norms), self.rows.n_columns))
-        if planes:
-            places = sparse.eye_array(len(norms), format="csc")[:, list(planes)]
-            W = sparse.csr_array(places @ sparse.vstack(list(planes.values()), "csr"))
+        values, columns = zip(*(planes.get(k, blank) for k in range(len(norms))), strict=True)
+        arrays = np.concatenate(values), np.concatenate(columns), np.cumsum([0, *map(len, values)])
+        W = sparse.csr_array(arrays, (len(norms), self.rows.n_columns))
         if is_summed.any():  # over centred rows, so the intercept moves to the data's own units
             assert isinstance(self.matrix, CpuMatrix)
             scaling = self.matrix.scaling
@@ -121,6 +120,11 @@ class KernelData:
         if not self.is_linear and stds.any() and not 1e-300 < spread < np.inf:
             raise ValueError(OVERFLOW)
         return 1 / spread if spread else 1.0
+
+
+def non_zeros(w: Floats) -> tuple[Floats, Indices]:
+    """Their values and columns. Many pairs' planes would not fit in memory in full."""
+    return w[columns := (w != 0).nonzero()[0]], columns
 
 
 def count_samples(X: Any) -> int:

@@ -126,15 +126,17 @@ class StoredKernel:
         rows = self.pairs.members(classes := np.union1d(left, right))
         block = self.matrix.row_block(rows, self._computed_in)
         K, height = np.empty((len(rows),) * 2, self.precision), 1 + BLOCK_VALUES // len(rows)
-        if len(places) == 1 or left[-1] >= right[0]:
+        if len(places) == 1:
             for start in range(0, len(rows), height):
                 settings.deadline.raise_if_abandoned()
                 part = block.restrict(slice(start, start + height)) if height < len(K) else block
                 K[start : start + height] = part.block(block, settings.workers)
             return K, rows
         ends = [0, *self.pairs.counts[classes].cumsum().tolist()]
-        one, other = slice(ends[len(left)]), slice(ends[len(left)], None)
-        K[one, other] = block.restrict(one).block(block.restrict(other), settings.workers)
+        # Within one band, each class meets the later ones. Between two, one block has all pairs.
+        for start, stop in pairwise(ends[:-1] if left[-1] >= right[0] else [0, ends[len(left)]]):
+            one, other = slice(start, stop), slice(stop, None)
+            K[one, other] = block.restrict(one).block(block.restrict(other), settings.workers)
         for code, (start, stop) in zip(classes.tolist(), pairwise(ends), strict=True):
             K[start:stop, start:stop] = self._within(code)
         return K, rows
