@@ -36,6 +36,8 @@ def methods(kind):
         member = vars(owner).get(name)
         if name[0] == "_" or not owner.__module__.startswith("widemargin"):
             continue
+        if "prob" in name and kind is widemargin.HardMarginSVC:  # inherited, and never available
+            continue
         function = getattr(member, "fn", member)  # scikit-learn wraps those that depend on options
         is_property = isinstance(member, property)
         if (is_property or inspect.isfunction(function)) and function.__doc__:

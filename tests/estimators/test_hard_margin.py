@@ -83,3 +83,14 @@ def test_a_witness_in_a_polynomials_space(kernel):
 def test_the_sigmoid_kernel_is_refused():
     with pytest.raises(ValueError, match="not an inner product"):
         HardMarginSVC(kernel="sigmoid").fit([[0], [1]], [0, 1])
+
+
+def test_the_first_pair_that_does_not_separate_is_named():
+    with pytest.raises(NotSeparableError, match="Classes 0 and 1"):
+        HardMarginSVC().fit([[0], [2], [1], [3], [1.5], [2.5]], [0, 0, 1, 1, 2, 2])
+
+
+def test_a_class_without_weight_brings_no_warning_of_scale():
+    X = np.c_[100 * np.arange(6), np.arange(6) % 2]
+    model = HardMarginSVC().fit(X, [0, 0, 1, 1, 2, 2], [1, 1, 1, 1, 0, 0])
+    assert model.predict(X).tolist() == [0, 0, 1, 1, 1, 1]

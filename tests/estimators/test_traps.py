@@ -48,7 +48,7 @@ def test_unequal_scales_reach_the_optimum():
 
 
 def test_a_hopeless_polynomial_ends_and_says_how_close_it_got():
-    with pytest.warns(ConvergenceWarning, match="not optimal.*% of the objective"):
+    with pytest.warns(ConvergenceWarning, match="not optimal.*still violated by"):
         assert SVC(kernel="poly", gamma=1).fit(Z + 100, z).n_iter_ < 20_000
 
 

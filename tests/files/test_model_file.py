@@ -113,8 +113,11 @@ def test_a_bad_file_is_refused(spoil, message, tmp_path):
         wm.load(tmp_path / "m")
 
 
+NOT_EXPORTED = {"svc-weighted-probabilities", "svc-tanimoto"}
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("name", sorted(set(MODELS) - {"svc-weighted-probabilities"}))  # refused
+@pytest.mark.parametrize("name", sorted(set(MODELS) - NOT_EXPORTED))
 def test_scikit_learn_computes_the_same(name):
     fit, data = MODELS[name]
     theirs, expected = wm.to_sklearn(model := fit()), outputs(model, data)

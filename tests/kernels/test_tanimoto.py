@@ -106,3 +106,11 @@ def test_it_saves_but_does_not_export(tmp_path):
     for export in (model.to_sklearn, lambda: model.save(path, format="libsvm")):
         with pytest.raises(ValueError, match="tanimoto"):
             export()
+
+
+def test_a_large_column_brings_no_advice_to_standardise():
+    X, values = molecules("counts")
+    X[:, 0] *= 1000
+    assert wm.SVC(kernel="tanimoto").fit(X, values > 0).certificate_.status == "optimal"
+    frame = pd.DataFrame(X).add_prefix("count ").assign(active=values > 0)
+    assert "standardis" not in str(wm.fit_table(frame, kernel="tanimoto"))

@@ -378,3 +378,11 @@ def test_utf_8_is_never_taken_for_a_code_page(label, tmp_path):
     frame = incomes(200).assign(rich=lambda frame: np.where(frame["rich"], label, "0"))
     frame.to_csv(path := tmp_path / "d.csv", index=False)
     assert fit_table(path).classes.tolist() == ["0", label]
+
+
+def test_none_is_refused_where_it_is_no_default_and_an_endless_time_is_no_limit():
+    table = {"x": [1, 2, 3, 7, 8, 9], "y": list("aaabbb")}
+    assert fit_table(table, max_time=np.inf).predictor.certificate.status == "optimal"
+    for name in ("seed", "epsilon", "degree"):
+        with pytest.raises(ValueError, match=f"{name} must be"):
+            fit_table(table, **{name: None})

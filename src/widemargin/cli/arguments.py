@@ -50,7 +50,7 @@ def _add_fit(parser: ArgumentParser) -> None:
     _add_columns(parser, "--categorical", "take a column for categories, whatever it holds")
     add("--quiet", dest="verbose", action="store_false", help="show no progress")
     add = parser.add_argument_group("the model").add_argument
-    add("--kernel", help="rbf (the default), linear, poly, sigmoid or tanimoto")
+    add("--kernel", help="rbf, linear, poly, sigmoid or tanimoto (default: by the data)")
     add(
         "--hard", action="store_true", help="the exact hard margin; linear unless --kernel is given"
     )

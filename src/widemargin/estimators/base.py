@@ -98,7 +98,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @lazy_on_dask
     def predict(self, X: Any) -> Array:
-        """Each row's class or value."""
+        """The prediction for each row."""
         answers = self._ask(Predictor.predict, X)
         return np.asarray(self.classes_)[answers] if self._kind.endswith("svc") else answers
 
@@ -235,7 +235,7 @@ def hyperplanes(planes: Any, intercepts: Floats) -> Any:
 
 
 def score(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """A classifier's accuracy, or a regressor's R². On a Dask collection it takes one pass."""
+    """Accuracy for a classifier, R² for a regressor. On a Dask collection it takes one pass."""
     if not is_dask(X):
         mixin = ClassifierMixin if is_classifier(self) else RegressorMixin
         return float(mixin.score(self, X, y, sample_weight))

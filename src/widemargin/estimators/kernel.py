@@ -280,7 +280,7 @@ class HardMarginSVC(KernelClassifier):
 
     `fit` raises `NotSeparableError`, with a witness, if two classes cannot be separated, and
     `UndecidedError` if precision or time runs out first. The attributes are those of `SVC`, and so
-    are the parameters not listed here.
+    are the parameters not listed here. With the linear kernel a Dask collection is never collected.
 
     Parameters
     ----------

@@ -55,7 +55,7 @@ def _lines(saved: SavedEstimator) -> Iterator[str]:
             "LIBSVM's format cannot break tied votes by their scores. To accept its way, which "
             "favours the earlier class, call set_params(break_ties=False)."
         )
-    kernel = model.embedding.kernel if model.embedding else Kernel(KINDS["linear"])
+    kernel = model.scaling.kernel if model.scaling else Kernel(KINDS["linear"])
     sign = -1 if classes is not None and len(classes) == 2 else 1
     header: dict[str, Any] = {"svm_type": svm_type, "kernel_type": KERNELS[kernel.kind]}
     header |= kernel.parameters | {"nr_class": 2 if classes is None else len(classes)}
@@ -172,8 +172,8 @@ def _model(
         planes = sparse.csr_array(support.by_score() @ vectors.matrix)
         norms = np.sqrt(Rows(planes).squared_norms())
         return KernelModel(support, intercepts, norms, vectors, planes=stored_planes(planes))
-    embedding = RowScaling(kernel, None)
+    scaling = RowScaling(kernel, None)
     if len(vectors):
-        embedding = RowScaling.choose(kernel, vectors, support.rows, may_shift=False)
-    model = KernelModel(support, intercepts, np.zeros(len(intercepts)), vectors, embedding)
+        scaling = RowScaling.choose(kernel, vectors, support.rows, may_shift=False)
+    model = KernelModel(support, intercepts, np.zeros(len(intercepts)), vectors, scaling)
     return replace(model, norms=model.measure_norms())

@@ -17,6 +17,7 @@ class Status(StrEnum):
 
 
 STATUSES = list(Status)
+SMALL_GAP = 0.01  # of the objective
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,9 @@ class Certificate:
         """The status, and how near the optimum an optimal fit is, in a few words."""
         if self.status != Status.OPTIMAL:
             return f"not optimal ({self.status.replace('_', ' ')})"
-        bound = f" (objective within {_percent(self.relative_gap)} of the best possible)"
-        return "optimal" + bound * math.isfinite(self.relative_gap)
+        if self.relative_gap <= SMALL_GAP:
+            return f"optimal (objective within {_percent(self.relative_gap)} of the best possible)"
+        return "optimal to the tolerance"  # a large C makes a wide gap of a tiny violation
 
     @property
     def shortfall(self) -> str:
@@ -71,15 +73,15 @@ class Certificate:
             rows = f"a random sample of {self.sample_size:,} rows"
             return f"{opening}: it reached max_time, and fitted only {rows}."
         reason, advice = {
-            Status.ITERATION_LIMIT: (
-                "it ran out of iterations",
-                "Standardise X, or raise max_iter",
-            ),
+            Status.INFEASIBLE: ("no plane separates the classes", "Use a soft margin"),
+            Status.ITERATION_LIMIT: ("it reached max_iter", "Standardise X, or raise that"),
             Status.TIME_LIMIT: ("it reached max_time", "Allow more time"),
         }.get(self.status, ("rounding or a size limit stopped its progress", "Try standardising X"))
-        gap = f"It missed the tolerance, with a duality gap of {_percent(self.relative_gap)} of "
-        gap = f"{gap}the objective. " * math.isfinite(self.relative_gap)
-        return f"{opening}: {reason}. {gap}{advice}."
+        if SMALL_GAP < self.relative_gap < math.inf:
+            reason += f". Its duality gap is still {_percent(self.relative_gap)} of the objective"
+        elif 0 < self.violation < math.inf:
+            reason += f". The optimality conditions are still violated by {self.violation:.2g}"
+        return f"{opening}: {reason}. {advice}."
 
     @classmethod
     def joint(cls, parts: Sequence["Certificate"]) -> "Certificate":

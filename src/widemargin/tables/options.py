@@ -31,12 +31,14 @@ KERNEL_ROWS, WIDE, WIDE_DENSITY = 100_000, 1000, 0.02
 
 TABLE_RULES: dict[str, ParameterRule] = {
     "task": one_of("classify", "regress"),
-    "kernel": one_of(*KINDS),
+    "kernel": (one_of(*KINDS)[0], f"one of {', '.join(KINDS)}"),
     "C": (POSITIVE[0], f"{POSITIVE[1]} (for an infinite one, ask for a hard margin)"),
     "gamma": either(one_of("scale", "auto"), POSITIVE),
     "degree": number(lambda value: value in range(101), "a whole number up to 100"),
     "seed": COUNT,
+    "max_time": number(lambda value: value > 0, "a positive number of seconds"),
 }
+OPTIONAL = ("task", "kernel", "C", "gamma", "max_time")  # for which None means the default
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,9 +79,13 @@ class Options:
             raise ValueError("A hard margin has no C to give or to tune, and no class weights.")
 
     @property
+    def may_standardise(self) -> bool:
+        return FUNCTIONS[KINDS[self.kernel or "rbf"]].may_standardise
+
+    @property
     def standardises(self) -> bool:
         """The number columns. `scale` also applies to the target."""
-        return self.scale and FUNCTIONS[KINDS[self.kernel or "rbf"]].may_standardise
+        return self.scale and self.may_standardise
 
     def solving(self) -> AbstractContextManager[Settings]:
         left = self.max_time and max(self.started + self.max_time - time.monotonic(), 1e-9)
@@ -114,7 +120,7 @@ class Options:
         return spec, reason and f"The model is linear, as {reason}; --kernel rbf overrides that."
 
     def _asked(self) -> ModelSpec:
-        given = {name: value for name, value in vars(self).items() if value is not None}
+        given = {k: v for k, v in vars(self).items() if v is not None or k not in OPTIONAL}
         return ModelSpec.of("c_svc", given, rules_for("c_svc", TABLE_RULES))
 
     def _class_weights(self, target: Target, reading: Reading) -> Any:

@@ -71,7 +71,7 @@ def on_features(
         for column in np.flatnonzero(statistics.has_outliers)[:COLUMNS_SHOWN]:
             remark = _on_outliers(names[column], statistics, column)
             yield f"{remark}, so it is capped near the others."
-    elif len(names):
+    elif len(names) and options.may_standardise:
         yield from filter(None, [swamping_columns(names, stds)])
     for text, counts in zip(schema.texts, profiles[0].categories, strict=True):
         if counts.total() >= MANY_ROWS and len(counts) > DISTINCT_SHARE * counts.total():

@@ -40,7 +40,10 @@ class KernelData:
     def moments(self) -> tuple[Floats, Floats]:
         """Each column's. Taking them refuses NaN, and warns of a column that swamps the others."""
         means, stds = column_moments(self.rows, self.dataset.weights)
-        if self._settings.warns and (swamping := swamping_columns(self.rows.names, stds)):
+        warns = self._settings.warns and (
+            not self.spec.function or self.spec.function.may_standardise
+        )
+        if warns and (swamping := swamping_columns(self.rows.names, stds)):
             warn(swamping, ScaleWarning)
         return means, stds
 
@@ -79,7 +82,7 @@ class KernelData:
         if not self.is_linear:
             assert isinstance(self.matrix, CpuMatrix)
             return KernelModel(support, intercepts, norms, vectors, self.matrix.scaling)
-        is_summed, blank = np.ones(len(norms), bool), non_zeros(np.zeros(0))
+        is_summed, blank = np.diff(support.by_score().indptr) > 0, non_zeros(np.zeros(0))
         is_summed[list(planes)] = False
         values, columns = zip(*(planes.get(k, blank) for k in range(len(norms))), strict=True)
         arrays = np.concatenate(values), np.concatenate(columns), np.cumsum([0, *map(len, values)])

@@ -81,7 +81,7 @@ class ClassPairs:
         one, other = bands[self.table[:, places]]
         n_rows = min(most_rows, max(THREADED_FROM, self.sizes.sum() // LEAST_BATCHES))
         runs = places // max(1, n_rows // self.sizes.max())
-        keys = np.where(is_stored[places], one * len(bands) + other, -1 - runs)
+        keys = np.where(is_stored[places], one * len(bands) + other, len(bands) ** 2 + runs)
         keys = keys * (kinds.max() + 1) + kinds[places]
         order = np.argsort(keys, kind="stable")
         return np.split(places[order], np.diff(keys[order]).nonzero()[0] + 1)
