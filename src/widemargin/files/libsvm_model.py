@@ -55,7 +55,7 @@ def _lines(saved: SavedEstimator) -> Iterator[str]:
             "LIBSVM's format cannot break tied votes by their scores. To accept its way, which "
             "favours the earlier class, call set_params(break_ties=False)."
         )
-    kernel = model.scaling.kernel if model.scaling else Kernel(KINDS["linear"])
+    kernel = model.embedding.kernel if model.embedding else Kernel(KINDS["linear"])
     sign = -1 if classes is not None and len(classes) == 2 else 1
     header: dict[str, Any] = {"svm_type": svm_type, "kernel_type": KERNELS[kernel.kind]}
     header |= kernel.parameters | {"nr_class": 2 if classes is None else len(classes)}
