@@ -137,12 +137,9 @@ class CpuBlock(RowBlock):
         edges: Indices | None = None,
         cache: Cache | None = None,
     ) -> Floats:
-        table = np.array(coefficients, self.precision, copy=None, order="C", ndmin=2)
-        ends = np.array([0, len(self)]) if edges is None else edges
-        sums = np.zeros((len(ends) - 1, len(table), len(targets)))
-        output = Output(ends, table, sums, *(cache or (np.empty((0, 0), self.precision), ends[:0])))
+        output = Output.for_product(coefficients, self.precision, len(targets), edges, cache)
         self._evaluate(targets, output, workers)
-        return sums.reshape(*[len(sums)] * (edges is not None), *coefficients.shape[:-1], -1)
+        return output.shaped_sums(coefficients, edges)
 
     def _evaluate(self, targets: CpuBlock, output: Output, workers: Workers) -> None:
         is_dense = self.is_whole and targets.is_whole and not self.scaled.is_sparse

@@ -70,6 +70,16 @@ class KernelMatrix(ABC):
 
     row_entries: int  # in a row of a block
     is_cheap: bool  # whether a value is recomputed sooner than it is fetched from a cache
+    is_local = False  # whether a row acts only on its neighbours
+    is_pruned = False
+
+    def pruned(self, negligible: float) -> KernelMatrix:
+        """A matrix that skips values up to this size, if it can tell where they are."""
+        return self
+
+    def cells_of(self, index: Indices) -> Array | None:
+        """Each row's cell, if it skips by cells. It is quickest with rows in their order."""
+        return None
 
     @abstractmethod
     def row_block(self, index: Indices, precision: Precision) -> RowBlock: ...
@@ -96,6 +106,9 @@ class KernelMatrix(ABC):
         resources: Resources,
     ) -> Floats:
         """Σ coefficientᵢ·K(sourceᵢ, target) for each target, in bounded memory."""
+        if (cells := self.cells_of(sources)) is not None:
+            order = cells.argsort(kind="stable")
+            sources, coefficients = sources[order], coefficients[order]
         sums, length = np.zeros(len(targets)), max(1024, BLOCK_ENTRIES // self.row_entries)
         for first in range(0, len(targets) if len(sources) else 0, length):
             part = self.row_block(targets[first : first + length], precision)

@@ -80,11 +80,12 @@ class RowScaling:
         arrays = data, *map(np.int32, (indices, starts))
         return Rows(sparse.csr_array(arrays, shape=(len(index), rows.n_columns))), half_norms
 
-    def half_norms(self, rows: Rows) -> Floats:
-        """What `scale` gives for all the rows, without keeping a copy."""
+    def half_norms(self, rows: Rows, index: Indices | None = None) -> Floats:
+        """What `scale` gives for these rows or all, without keeping a copy."""
+        index = np.arange(len(rows)) if index is None else index
         if self.centre is None:
-            return rows.squared_norms() * (self.kernel.row_scale**2 / 2)
-        blocks = self._blocks(rows, np.arange(len(rows)), np.float64)
+            return rows.squared_norms()[index] * (self.kernel.row_scale**2 / 2)
+        blocks = self._blocks(rows, index, np.float64)
         return np.concatenate([half_norms for _, half_norms in blocks])
 
     def _blocks(
@@ -97,7 +98,7 @@ class RowScaling:
     def _centred(self, rows: Rows, index: Indices, precision: Precision) -> tuple[Array, Floats]:
         assert self.centre is not None
         matrix, half_norms = np.empty((len(index), rows.n_columns), precision), np.empty(len(index))
-        _scale(rows.storage, index, self.centre, self.kernel.row_scale, matrix, half_norms)
+        scale_rows(rows.storage, index, self.centre, self.kernel.row_scale, matrix, half_norms)
         return matrix, half_norms
 
 
@@ -122,7 +123,7 @@ def _compress(matrix: Array, values: Array, columns: Array, lengths: Array) -> i
 
 
 @jit_vectorised
-def _scale(
+def scale_rows(
     X: Storage, index: Indices, centre: Floats, scale: float, matrix: Array, half_norms: Floats
 ) -> None:
     for i in range(len(index)):

@@ -45,6 +45,20 @@ class Output(NamedTuple):
     store: Array
     slots: Indices
 
+    @classmethod
+    def for_product(
+        cls, coefficients: Floats, precision: Any, n_targets: int, edges: Any, cache: Any
+    ) -> "Output":
+        """See `RowBlock.product`."""
+        table = np.array(coefficients, precision, copy=None, order="C", ndmin=2)
+        ends = np.array([0, table.shape[1]]) if edges is None else edges
+        sums = np.zeros((len(ends) - 1, len(table), n_targets))
+        return cls(ends, table, sums, *(cache or (np.empty((0, 0), precision), ends[:0])))
+
+    def shaped_sums(self, coefficients: Floats, edges: Indices | None) -> Floats:
+        groups = () if edges is None else (len(self.sums),)
+        return self.sums.reshape(*groups, *coefficients.shape[:-1], -1)
+
 
 class Scratch(NamedTuple):
     tile: Array

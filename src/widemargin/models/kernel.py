@@ -8,8 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.data.rows import Rows
-from widemargin.kernels.cpu import CpuBlock, CpuMatrix
+from widemargin.kernels.cpu import CpuBlock
 from widemargin.kernels.matrix import RowBlock, choose_precision
+from widemargin.kernels.pruned import PrunableMatrix, PrunedBlock
 from widemargin.kernels.row_scaling import RowScaling
 from widemargin.models.one_vs_one import PairwiseSupport, class_scores, combine, pair_table
 from widemargin.runtime.arrays import Floats, Indices
@@ -18,6 +19,8 @@ from widemargin.runtime.threads import Workers, cached_property, single_threaded
 # Rows are scored in chunks of about this many multiplications: enough to fill tiles and repay a
 # thread, and few enough to share out evenly and answer Ctrl-C.
 CHUNK_WORK, CHUNK_ROWS, CHUNK_VALUES = 3e8, 256, 1 << 20
+PRUNE_FROM, PRUNED_ROWS = 5e7, 1 << 16  # kernel values that repay finding cells; rows at once
+NEGLIGIBLE = 2.0**-53  # all such kernel values change a score by less than its rounding may
 FAR_VECTORS = 0.3  # the share of support vectors that may be far out; new rows seldom are
 DENSE_PLANE_ENTRIES = 1 << 18  # up to this many are stored in full, which scores faster
 
@@ -55,20 +58,41 @@ class KernelModel:
             return Rows(rows.matrix @ self._planes_by_column).dense() + self.intercepts
         if self.planes is not None:
             return rows.times(self.planes.T) + self.intercepts
+        with single_threaded_blas(), Workers(threads) as workers:
+            if len(rows) * len(self.vectors) < PRUNE_FROM or not (cells := self._matrix.partition):
+                return self._whole_scores(rows, np.arange(len(rows)), workers, signs_only)
+            scores = np.empty((len(rows), self.n_scores))
+            for start in range(0, len(rows), PRUNED_ROWS):
+                part, own = rows.take(slice(start, start + PRUNED_ROWS)), scores[start:]
+                near, index = cells.around(part, workers)
+                is_near, every = near.is_near(cells, NEGLIGIBLE), np.arange(len(self.vectors))
+                vectors = PrunedBlock(cells, every, np.float64, is_near)
+                targets = PrunedBlock(near, index, np.float64, is_near)
+                own[index] = self.support.scores(vectors, targets, workers) + self.intercepts
+                if len(others := np.delete(np.arange(len(part)), index)):
+                    own[others] = self._whole_scores(part, others, workers, signs_only)
+            return scores
+
+    def _whole_scores(
+        self, rows: Rows, chosen: Indices, workers: Workers, signs_only: bool
+    ) -> Floats:
+        """From every support vector."""
+        assert self.vectors is not None
         work_each = max(1, self.vectors.n_entries + 20 * len(self.vectors))
         length = max(CHUNK_ROWS, int(CHUNK_WORK / work_each))
         length = min(length, max(64, CHUNK_VALUES // len(self.intercepts)))
-        score, everything = self._scores, np.arange(len(rows))
-        if signs_only and len(rows) > 1 and self._matrix.scaling.kernel.function.decays:
+        score = self._scores
+        if signs_only and len(chosen) > 1 and self._matrix.scaling.kernel.function.decays:
             index = np.arange(len(self.vectors))
             if (
-                choose_precision(self._matrix, index, len(rows) * len(index), far_share=FAR_VECTORS)
+                choose_precision(
+                    self._matrix, index, len(chosen) * len(index), far_share=FAR_VECTORS
+                )
                 is np.float32
             ):
                 score = self._rough_scores
-        chunks = [everything[start : start + length] for start in range(0, len(rows), length)]
-        with single_threaded_blas(), Workers(threads) as workers:
-            return np.concatenate(workers.map(partial(score, rows), chunks))
+        chunks = [chosen[start : start + length] for start in range(0, len(chosen), length)]
+        return np.concatenate(workers.map(partial(score, rows), chunks))
 
     def winners(self, scores: Floats, *, break_ties: bool) -> Indices:
         """For each row, the class that wins the most pairs."""
@@ -113,10 +137,10 @@ class KernelModel:
         return scores
 
     @cached_property
-    def _matrix(self) -> CpuMatrix:
+    def _matrix(self) -> PrunableMatrix:
         assert self.embedding is not None
         assert self.vectors is not None
-        return CpuMatrix(self.embedding, self.vectors)
+        return PrunableMatrix(self.embedding, self.vectors)
 
     @cached_property
     def _in_double(self) -> RowBlock:

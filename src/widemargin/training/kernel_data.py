@@ -14,6 +14,7 @@ from widemargin.geometry.scaling import swamping_columns
 from widemargin.kernels.cpu import CpuMatrix
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.precomputed import LookupMatrix, pick
+from widemargin.kernels.pruned import PrunableMatrix
 from widemargin.kernels.row_scaling import RowScaling
 from widemargin.models.kernel import KernelModel, stored_planes
 from widemargin.models.one_vs_one import PairwiseSupport
@@ -53,7 +54,9 @@ class KernelData:
         if self.spec.function:
             rows = X if self._offsets is None else X.shifted(self._offsets)
             kernel, used = self.spec.kernel_at(self._gamma()), self.dataset.weights.nonzero()[0]
-            return CpuMatrix(RowScaling.choose(kernel, rows, used, may_shift=self._may_shift), rows)
+            return PrunableMatrix(
+                RowScaling.choose(kernel, rows, used, may_shift=self._may_shift), rows
+            )
         if not callable(function):
             return LookupMatrix(partial(pick, X.matrix), count, is_cheap=True)
         if 8 * count**2 <= self._settings.cache_bytes:

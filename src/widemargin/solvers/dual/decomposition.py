@@ -16,7 +16,12 @@ from widemargin.solvers.active_set import ActiveSet, minimise_active
 from widemargin.solvers.dual.problem import DualProblem, Iterate, coefficients_of
 from widemargin.solvers.dual.smo import MAX_WORKING_SET, WorkingSet, smo
 from widemargin.solvers.dual.solution import tolerance_at
-from widemargin.solvers.dual.working_set import find_slacks, kkt_violation, select_working_set
+from widemargin.solvers.dual.working_set import (
+    find_slacks,
+    kkt_violation,
+    select_neighbourhoods,
+    select_working_set,
+)
 from widemargin.solvers.result import Status
 from widemargin.solvers.settings import Settings
 
@@ -24,6 +29,7 @@ ONE_WORKING_SET = 320  # variables, up to which there is nothing to select
 # A working set's new variables follow how many moved last time. Small sets repeat work between
 # rounds; large ones spend it on their own kernel matrix.
 MIN_NEW, MAX_NEW, MAX_KEPT = 256, 384, 640
+NEIGHBOURHOODS, LONG_ROUND = 1400, 600  # variables in a working set of neighbours; SMO iterations
 REDUCTION = 0.1  # of the violation; solving a working set further is undone by the next ones
 NEWTON_AFTER, NEWTON_STEPS = 6, 3  # SMO iterations for each variable; steps in a working set
 MAX_FREE = 1024  # a Newton step on more would keep Ctrl-C waiting
@@ -120,6 +126,12 @@ class Decomposition:
     def _n_active(self) -> int:
         return len(self._active) * len(self._offsets)
 
+    @property
+    def _wants_neighbours(self) -> bool:
+        """They let a pruned matrix skip most. Otherwise they pay only if SMO's rounds are long."""
+        is_slow = self.iterations > LONG_ROUND * max(self._n_rounds, FOCUS_ROUNDS)
+        return self.matrix.is_pruned or (is_slow and self.matrix.is_local)
+
     def _status(self, precision: Precision) -> Status | None:
         """Why to stop working on the active rows, if there is a reason."""
         if self.violation <= max(self.tolerance, self._goal):
@@ -145,7 +157,7 @@ class Decomposition:
         sample = self.slacks(active[:: 1 + count // SHRINK_SAMPLE].copy())
         settled_share = np.count_nonzero(sample > 0) / len(sample)
         is_long = self._n_rounds >= FOCUS_ROUNDS and count * (1 - settled_share) >= FOCUS_ROWS
-        if is_long and not self._goal and self.matrix.is_cheap:
+        if is_long and not self._goal and self.matrix.is_cheap and not self.matrix.is_pruned:
             is_settled, self._goal = ~self._focus(), FOCUS_REDUCTION * self.violation
         elif settled_share > SHRINK_SHARE:
             is_settled = self.slacks(active) > 0
@@ -205,6 +217,8 @@ class Decomposition:
         moved = (changes != 0).nonzero()[0]
         if K.is_whole and len(chosen) == self._n_active:
             outputs[active[places]] += moves @ K.store
+        elif len(moved) and len(active) == len(outputs):
+            outputs += self._kernel.product(moved, changes[moved])
         elif len(moved):
             np.add.at(outputs, active, self._kernel.product(moved, changes[moved]))
         self._kept = chosen[(lower < new) & (new < upper)]
@@ -223,7 +237,19 @@ class Decomposition:
         kept, variables, active = self._kept, self.problem.variables, self._active
         if len(kept) > MAX_KEPT:
             kept = kept[np.arange(MAX_KEPT) * len(kept) // MAX_KEPT]
-        if self._n_active > max(ONE_WORKING_SET, len(kept) + self._n_new):
+        if self._n_active > NEIGHBOURHOODS and self._wants_neighbours:
+            assert self._kernel is not None
+            rows = self._kernel.rows
+            chosen = select_neighbourhoods(
+                variables,
+                self.iterate,
+                active,
+                self.extremes,
+                rows,
+                NEIGHBOURHOODS,
+                self.settings.workers,
+            )
+        elif self._n_active > max(ONE_WORKING_SET, len(kept) + self._n_new):
             chosen = select_working_set(
                 variables, self.iterate, active, self.extremes, kept, self._n_new
             )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin.runtime.arrays import Floats, Indices
+from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit_allocating
 from widemargin.solvers.dual.problem import DualProblem, Variables
 from widemargin.solvers.dual.solution import DualSolution
@@ -21,19 +21,28 @@ class Duplicates:
     starts: Indices  # of each run in that order
 
     @classmethod
-    def of(cls, problem: DualProblem, firsts: Indices) -> "Duplicates | None":
-        """`firsts` names, for each row of the data, the row that stands for its copies."""
+    def of(
+        cls, problem: DualProblem, firsts: Indices | None, cells: Array | None
+    ) -> "Duplicates | None":
+        """`firsts` names, for each row of the data, the row that stands for its copies.
+
+        Given the rows' `cells`, it also sorts by those, even if there is nothing to merge.
+        """
         count, (linear, lower, upper, groups) = len(problem.rows), problem.variables
-        firsts = firsts[problem.rows]
+        order, starts = None if cells is None else cells.argsort(kind="stable"), np.arange(count)
+        leaders = problem.rows if firsts is None else firsts[problem.rows]
         if (
-            np.count_nonzero(firsts == problem.rows) > WORTHWHILE * count
-            or np.isinf(upper - lower).any()
+            np.sum(leaders == problem.rows) <= WORTHWHILE * count
+            and np.isfinite(upper - lower).all()
         ):
-            return None
-        keys = np.array([groups[:count], linear[:count], firsts])
-        order = np.lexsort(keys)
-        starts = np.flatnonzero(np.diff(keys[:, order], prepend=np.inf).any(axis=0))
-        if len(starts) > WORTHWHILE * count:
+            keys = np.array(
+                [groups[:count], linear[:count], leaders, *[cells] * (cells is not None)]
+            )
+            by_keys = np.lexsort(keys)
+            runs = np.flatnonzero(np.diff(keys[:, by_keys], prepend=np.inf).any(axis=0))
+            if len(runs) <= WORTHWHILE * count:
+                order, starts = by_keys, runs
+        if order is None:
             return None
         offsets = np.arange(0, len(linear), count)[:, None]
         return cls(problem, (order + offsets).ravel(), (starts + offsets).ravel())

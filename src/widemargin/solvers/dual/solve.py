@@ -26,6 +26,8 @@ from widemargin.solvers.settings import Settings
 
 RANKING_SAMPLE = 128  # variables of each group that stand in for all when ranking them
 MAX_NEWTON_STEPS = 1000
+PRUNE_FROM = 4000  # rows
+SKIPPED_ERROR = 0.005  # of the tolerance: the most that skipped kernel values may add to an output
 TRUSTED = 0.24  # of the tolerance: an error this small at both ends leaves a violation under 1.5
 SAMPLE, SAFETY = 32, 2.5  # rows whose error is measured, and the factor on the worst of them
 
@@ -35,8 +37,11 @@ def solve_dual(
 ) -> DualSolution:
     """`start` is a β near the solution, which need not be feasible."""
     firsts = matrix.first_copies if len(problem.rows) > MAX_WORKING_SET else None
+    if len(problem.rows) >= PRUNE_FROM:
+        room = float((problem.variables.upper - problem.variables.lower).sum())
+        matrix = matrix.pruned(SKIPPED_ERROR * settings.tol * problem.unit / room)
     with np.errstate(over="ignore", invalid="ignore"):  # the KKT violation will show an overflow
-        if duplicates := firsts is not None and Duplicates.of(problem, firsts):
+        if duplicates := Duplicates.of(problem, firsts, matrix.cells_of(problem.rows)):
             problem = duplicates.merged_problem()
             start = None if start is None else duplicates.merged(start)
         precision = choose_precision(matrix, problem.rows, len(problem.rows) ** 2)

@@ -8,10 +8,13 @@ import math
 
 import numpy as np
 
+from widemargin.kernels.matrix import RowBlock
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.jit import jit, jit_inner
+from widemargin.runtime.threads import Workers
 from widemargin.solvers.dual.problem import Iterate, Variables
 
+NEIGHBOUR = 1e-9  # the least kernel value with one
 JITTER = 0.1  # the worst violators are often neighbours; ranking them loosely spreads the set
 
 
@@ -105,4 +108,76 @@ def _rank(
             found[0, at], found[1, at] = k, 2 * own + (fall > rise)
             found[2, at] = -np.float32(share).view(np.int32)
             count += (max(rise, fall) > 0) & (not kept[np.uintp(k)])
+    return count
+
+
+def select_neighbourhoods(
+    variables: Variables,
+    iterate: Iterate,
+    rows: Indices,
+    extremes: Floats,
+    kernel: RowBlock,
+    size: int,
+    workers: Workers,
+) -> Indices:
+    """In order, the free or violating variables nearest the worst violator at each end.
+
+    Where the kernel is local, neighbours must move together, and distant variables gain nothing by
+    it. `kernel` is that of `rows`.
+    """
+    room = len(rows) * len(iterate.beta) // len(iterate.outputs) + 1
+    found, pulls = np.empty((2, room), np.intp), np.empty(room)
+    count = _find_candidates(variables, iterate, rows, extremes, found, pulls)
+    (candidates, places), pulls = found[:, :count], pulls[:count]
+    is_open, targets = np.ones(count, bool), kernel.restrict(places)
+    for sign in (1, -1):
+        quota, n_seeds = size // 2, 1
+        while quota > size // 8 and len(seeds := _largest(sign * pulls * is_open, n_seeds)):
+            closeness = targets.restrict(seeds).product(np.ones(len(seeds)), targets, workers)
+            closeness *= is_open & (closeness > NEIGHBOUR)
+            closeness[seeds] = np.inf
+            chosen = _largest(closeness, max(quota, len(seeds)))
+            is_open[chosen], quota, n_seeds = False, quota - len(chosen), 4 * n_seeds
+    return np.asarray(candidates[~is_open])
+
+
+def _largest(values: Floats, count: int) -> Indices:
+    """The places of so many, if they are positive."""
+    places: Indices = np.array([values.argmax()]) if count == 1 else (values > 0).nonzero()[0]
+    if len(places) > count:
+        return places[values[places].argpartition(-count)[-count:]]
+    return places[values[places] > 0]
+
+
+@jit
+def _find_candidates(
+    variables: Variables,
+    iterate: Iterate,
+    rows: Indices,
+    extremes: Floats,
+    found: Indices,
+    pulls: Floats,
+) -> int:
+    """Write each variable that is free or violates ρ, and its row's place. Count them.
+
+    In the worst group, its pull is how far its gradient is below ρ. In any other, it is 0.
+    """
+    worst = int(extremes[-1, 1] - extremes[-1, 0] > extremes[0, 1] - extremes[0, 0])
+    low, high, total, n_free = extremes[worst, 0], extremes[worst, 1], 0.0, 0
+    for offset in range(0, len(iterate.beta), len(iterate.outputs)):
+        for row in rows[:: 1 + len(rows) // 2048]:
+            rising, falling = gradient_sides(variables, iterate, row, offset + row)
+            if rising == falling and variables.groups[offset + row] == worst:
+                total, n_free = total + rising, n_free + 1
+    rho = (total + (low + high) / 2) / (n_free + 1)
+    rho, count = min(max(rho, 0.99 * low + 0.01 * high), 0.01 * low + 0.99 * high), 0
+    for offset in range(0, len(iterate.beta), len(iterate.outputs)):
+        for place in range(len(rows)):
+            k, at = offset + rows[place], np.uintp(count)
+            rising, falling = gradient_sides(variables, iterate, rows[place], k)
+            own = np.uint8(variables.groups[np.uintp(k)])
+            level = rho if own == worst else (extremes[own, 0] + extremes[own, 1]) / 2
+            found[0, at], found[1, at] = k, place
+            pulls[at] = (max(level - rising, 0) - max(falling - level, 0)) * (own == worst)
+            count += (rising <= level) | (falling >= level)
     return count
