@@ -9,6 +9,7 @@ GROUPS = {
     "Tables and model files": "fit_table TableModel write_report save load to_sklearn",
     "The hard margin": "max_margin MarginResult Witness Proof HardMarginSVC plot_margin",
     "Kernel models": "SVC NuSVC SVR NuSVR OneClassSVM SVCCV SVRCV",
+    "Local models": "LocalSVC LocalSVR",
     "Linear models": "LinearSVC LinearSVR l1_min_c",
     "Geometry": "Hyperplane standardize Scaling diagnose_scale ScaleDiagnosis",
     "Descent": "descend Descent Verdict stable_steps step_map StepMap margin_descent "

@@ -15,6 +15,8 @@ from .estimators.kernel import OneClassSVM as OneClassSVM
 from .estimators.linear import LinearSVC as LinearSVC
 from .estimators.linear import LinearSVR as LinearSVR
 from .estimators.linear import l1_min_c as l1_min_c
+from .estimators.local import LocalSVC as LocalSVC
+from .estimators.local import LocalSVR as LocalSVR
 from .estimators.persistence import load as load
 from .estimators.persistence import save as save
 from .estimators.persistence import to_sklearn as to_sklearn

@@ -113,7 +113,7 @@ def test_a_bad_file_is_refused(spoil, message, tmp_path):
         wm.load(tmp_path / "m")
 
 
-NOT_EXPORTED = {"svc-weighted-probabilities", "svc-tanimoto"}
+NOT_EXPORTED = {"svc-weighted-probabilities", "svc-tanimoto", "local-svc", "local-svr-cv"}
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

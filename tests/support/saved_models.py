@@ -56,6 +56,11 @@ MODELS = {
     ),
     "svc-sparse-planes": (lambda: wm.SVC(kernel="linear").fit(WIDE, THREE), WIDE),
     "svc-tanimoto": (lambda: wm.SVC(kernel="tanimoto").fit(SPARSE, THREE), SPARSE),
+    "local-svc": (
+        lambda: wm.LocalSVC(cell_size=50, probability=True, random_state=0).fit(X, THREE),
+        X,
+    ),
+    "local-svr-cv": (lambda: wm.SVRCV(cell_size=50, Cs=[1, 9], gammas=[1]).fit(X, VALUES), X),
     "table-pooled": (lambda: wm.fit_table(CODES, "value", missing=-9), CODES),
 }
 

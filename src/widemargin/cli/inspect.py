@@ -39,7 +39,7 @@ def print_json(value: Any) -> None:
 
 def describe(model: TableModel) -> dict[str, Any]:
     predictor, summary = model.predictor, model.summary
-    kernel_model, certificate = predictor.kernel_model, predictor.certificate
+    certificate = predictor.certificate
     task = "outliers" if predictor.finds_outliers else "regression"
     facts = {
         "task": task if model.classes is None else "classification",
@@ -47,9 +47,10 @@ def describe(model: TableModel) -> dict[str, Any]:
         "classes": model.classes,
         "kernel": predictor.kernel_name,
         **model.settings,
-        "probability": predictor.calibration is not None,
+        "probability": predictor.has_probabilities,
         "n_features": model.encoder.width,
-        "n_support": kernel_model and len(kernel_model.support.rows),
+        "n_support": predictor.n_support,
+        "n_cells": predictor.local_model and len(predictor.parts),
         "certificate": certificate and vars(certificate) | _gaps(certificate),
         "columns": list(_columns(model)),
     }

@@ -75,9 +75,13 @@ class Tree:
             normals, offsets, overlaps, np.reshape(children[1:], (-1, 2)).astype(np.intp)
         ), cells
 
-    def cells(self, rows: Rows, *, overlapping: bool = False) -> Iterator[tuple[int, Indices]]:
-        """Each cell that has any of these rows, with their places."""
-        waiting = [(0 if len(self.offsets) else ~0, np.arange(len(rows)))]
+    def cells(
+        self, rows: Rows, index: Indices | None = None, *, overlapping: bool = False
+    ) -> Iterator[tuple[int, Indices]]:
+        """Each cell that has any of these rows or all, with their places."""
+        waiting = [
+            (0 if len(self.offsets) else ~0, np.arange(len(rows)) if index is None else index)
+        ]
         while waiting:
             node, index = waiting.pop()
             if node < 0:

@@ -43,6 +43,18 @@ class Chunks(Generic[Item]):
         """The same chunks, converted anew in each pass."""
         return replace(self, read=partial(_then, self.read, convert))  # type: ignore[return-value]
 
+    def numbered(self, starts: Sequence[int]) -> "Chunks[tuple[int, Item]]":
+        """The same chunks, each after the number of its first row."""
+        sources = [(start, *source) for start, source in zip(starts, self.sources, strict=True)]
+        return replace(self, sources=sources, read=partial(_numbered, self.read))  # type: ignore[return-value]
+
+    def delayed(self, job: Callable[[Item], Any]) -> list[Any]:
+        """A pass, for Dask to take further."""
+        from dask.delayed import Delayed
+
+        graph = {**self.graph, **(tasks := self._tasks(job))}
+        return [Delayed(key, graph) for key in tasks]
+
     def map(self, job: Callable[[Item], Result]) -> list[Result | None]:
         """One pass. An empty chunk gives None."""
         return self._compute(self._tasks(job), {})
@@ -67,11 +79,16 @@ class Chunks(Generic[Item]):
         }
 
     def _compute(self, tasks: dict[Hashable, Any], earlier: dict[Hashable, Any]) -> list[Any]:
-        base = import_extra("dask.base", "dask", "Streaming")
-        get = base.get_scheduler() or base.named_schedulers["threads"]
-        if get is base.named_schedulers["threads"]:
-            get = partial(get, num_workers=base.config.get("num_workers", None) or thread_budget())
-        return list(get({**self.graph, **earlier, **tasks}, list(tasks)))
+        return list(scheduler()({**self.graph, **earlier, **tasks}, list(tasks)))
+
+
+def scheduler() -> Any:
+    """The open client's, or else as many local threads as the job has."""
+    base = import_extra("dask.base", "dask", "Streaming")
+    get = base.get_scheduler() or base.named_schedulers["threads"]
+    if get is base.named_schedulers["threads"]:
+        return partial(get, num_workers=base.config.get("num_workers", None) or thread_budget())
+    return get
 
 
 def is_dask(value: Any) -> bool:
@@ -90,6 +107,11 @@ def _fresh_name(kind: str) -> str:
 def _then(read: Callable[..., Any], convert: Callable[[Any], Any], *source: Any) -> Any:
     item = read(*source)
     return None if item is None else convert(item)
+
+
+def _numbered(read: Callable[..., Any], start: int, *source: Any) -> Any:
+    item = read(*source)
+    return None if item is None else (start, item)
 
 
 def _run(job: Callable[..., Any], title: str, *source: Any) -> Any:

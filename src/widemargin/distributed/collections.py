@@ -66,7 +66,7 @@ def require_room(n_bytes: int) -> None:
         raise ValueError(
             f"A kernel fit holds all its rows in one process. They take {n_bytes / 2**30:.3g} GiB, "
             f"and {COPIES} times that must fit in the {room / 2**30:.3g} GiB that is free. Fit a "
-            "sample, or use a linear model, which streams: LinearSVC, LinearSVR or HardMarginSVC."
+            "sample, or use a model that streams, such as LocalSVC or LinearSVC."
         )
 
 

@@ -53,6 +53,7 @@ class ChunkedDataset:
     classes: Array | None
     labels: Array | None  # what the chunks hold for each class: its name, or a code
     fingerprints: list[int | None]
+    n_used: int  # rows that have weight
 
     @classmethod
     def of(
@@ -69,7 +70,11 @@ class ChunkedDataset:
         if not len(sample.numbers):
             raise ValueError("Invalid input - all samples have zero or negative weights.")
         classes = np.unique(np.concatenate([look[2] for look in present])) if has_classes else None
-        return cls(chunks, lengths, sample, classes, classes, [look and look[3] for look in looks])
+        fingerprints, n_used = (
+            [look and look[3] for look in looks],
+            sum(look[4] for look in present),
+        )
+        return cls(chunks, lengths, sample, classes, classes, fingerprints, n_used)
 
     def __len__(self) -> int:
         return sum(self.lengths)
@@ -96,6 +101,11 @@ class ChunkedDataset:
                     "a merge. Call persist() on the data first."
                 )
         return [result and result[0] for result in results]
+
+    def pick(self, is_wanted: Callable[[Indices], Array]) -> Sample:
+        """The rows with weight whose numbers are wanted, in one pass."""
+        parts = self.chunks.numbered(self.starts).map(partial(_pick, is_wanted))
+        return Sample.joined(parts, self.starts)
 
     def fetch(self, index: Indices) -> Sample:
         """These rows, in one pass. A chunk does not know its place, so it offers its candidates."""
@@ -138,13 +148,22 @@ def _starts(lengths: list[int]) -> list[int]:
     return np.cumsum([0, *lengths[:-1]]).tolist()  # type: ignore[no-any-return]
 
 
+def used_rows(chunk: Chunk) -> Indices:
+    return np.arange(len(chunk.rows)) if chunk.weights is None else chunk.weights.nonzero()[0]
+
+
+def _pick(is_wanted: Callable[[Indices], Array], numbered: tuple[int, Chunk]) -> Sample:
+    used = used_rows(numbered[1])
+    return Sample.of(numbered[1], used[is_wanted(numbered[0] + used)])
+
+
 def _offer(places: Indices, chunk: Chunk) -> Sample:
     return Sample.of(chunk, places[places < len(chunk.rows)])
 
 
 def _look(
     has_classes: bool, n_chunks: int, size: int | None, chunk: Chunk
-) -> tuple[int, Sample, Any, int]:
+) -> tuple[int, Sample, Any, int, int]:
     chunk.rows.require_finite()
     count, weights = len(chunk.rows), chunk.weights
     if len(chunk.y) != count:
@@ -168,4 +187,4 @@ def _look(
         factors.append(np.full(share, ratio))
     sample = Sample.of(chunk, np.concatenate(picks))
     sample = sample._replace(weights=sample.weights * np.concatenate(factors))
-    return count, sample, classes, _fingerprint(chunk)
+    return count, sample, classes, _fingerprint(chunk), len(used_rows(chunk))

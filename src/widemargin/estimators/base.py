@@ -202,7 +202,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _restore(self, saved: SavedEstimator) -> None:
         predictor = saved.predictor
         found = predictor.linear_model is not None, predictor.classes is not None
-        if found != (self._kind.startswith("linear"), self._kind.endswith("svc")):
+        is_local = vars(self).get("cell_size") is not None
+        expected = self._kind.startswith("linear"), self._kind.endswith("svc"), is_local
+        if (*found, predictor.local_model is not None) != expected:
             raise ValueError("its model is of another kind")
         self._accept_parameters()
         self.n_features_in_, self._first_index = predictor.n_columns, saved.first_index

@@ -75,7 +75,7 @@ def _deciding_by(calibration: Calibration, estimator: Any) -> Any:
 def as_pipeline(table: TableModel) -> Any:
     """The target's scale goes into the coefficients."""
     predictor, scale = table.widest_predictor, table.target_scale
-    model = predictor.model
+    model = (exportable(predictor) if predictor.local_model else predictor).model
     intercepts = model.intercepts * scale + table.target_centre
     name = "SVR" if predictor.classes is None else "SVC"
     parameters: dict[str, Any] = table.settings | {"kernel": predictor.kernel_name}

@@ -123,7 +123,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
 
         With more, a score for each class ("ovr") or for each pair of classes ("ovo").
         """
-        is_by_pair = self.decision_function_shape == "ovo" and self._predictor().model.n_scores > 1
+        is_by_pair = self.decision_function_shape == "ovo" and self._predictor().n_scores > 1
         return self._ask(Predictor.scores if is_by_pair else Predictor.decisions, X)
 
     @lazy_on_dask
@@ -136,7 +136,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
     @lazy_on_dask
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class, in the order of `classes_`."""
-        if self._predictor().calibration is None:
+        if not self._predictor().has_probabilities:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )

@@ -20,13 +20,14 @@ from widemargin.data.rows import Rows
 from widemargin.distributed.collections import collected
 from widemargin.estimators.base import OWN_RULES, Estimator, score
 from widemargin.estimators.kernel import SVC, SVR, has_probabilities, wants_probabilities
+from widemargin.estimators.local import LocalSVC, LocalSVR
 from widemargin.estimators.validation import check_dataset
 from widemargin.files.model_file import SavedEstimator
 from widemargin.kernels.functions import KINDS
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import warn
 from widemargin.runtime.threads import cached_property
-from widemargin.training.spec import POSITIVE, Kind, ModelSpec, ParameterRule, either, one_of
+from widemargin.training.spec import POSITIVE, RULES, Kind, ModelSpec, ParameterRule, either, one_of
 from widemargin.training.validation import Fold
 from widemargin.tuning.result import CVResult, Search
 from widemargin.tuning.search import search
@@ -57,14 +58,16 @@ class _Tuned(Estimator):
     coef0: float = 0.0
     tol: float = 1e-3
     cache_size: float = 200
+    cell_size: int | None = None
 
     _own_rules: ClassVar[dict[str, ParameterRule]] = OWN_RULES | {
         "Cs": _GRID,
         "gammas": _GRID,
         "kernel": one_of(*KINDS),
+        "cell_size": either(one_of(None), RULES["cell_size"]),
         "scoring": (lambda v: callable(v) or isinstance(v, str | None), "None, a name or a scorer"),
     }
-    _tunes: ClassVar[type[SVC] | type[SVR]]
+    _tunes: ClassVar[tuple[Any, Any]]  # without cells, and with them
 
     def __sklearn_is_fitted__(self) -> bool:
         return "best_estimator_" in vars(self)
@@ -105,8 +108,9 @@ class _Tuned(Estimator):
 
     def _plain(self) -> Any:
         """The estimator that is being tuned, with the parameters that both have."""
-        shared = {field.name for field in fields(self._tunes)} & set(vars(self))
-        return self._tunes(**{name: getattr(self, name) for name in shared})
+        kind = self._tunes[self.cell_size is not None]
+        shared = {field.name for field in fields(kind)} & set(vars(self))
+        return kind(**{name: getattr(self, name) for name in shared})
 
     def _folds(self, rows: Rows, labels: Array, groups: Any) -> list[Fold]:
         """A number of folds keeps each group on one side or, with no groups, each row's copies."""
@@ -197,6 +201,8 @@ class SVCCV(ClassifierMixin, _Tuned):  # type: ignore[misc]
         As in scikit-learn, except that a number of folds never parts equal rows, or `groups`.
     scoring : str or callable, optional
         As in scikit-learn; by default accuracy. `score` is accuracy regardless.
+    cell_size : int, optional
+        Tune a `LocalSVC` with such cells. An axis left out is then searched on a sample of them.
 
     Attributes
     ----------
@@ -214,7 +220,7 @@ class SVCCV(ClassifierMixin, _Tuned):  # type: ignore[misc]
     probability: bool = False
     random_state: Any = None
 
-    _tunes: ClassVar[type[SVC]] = SVC
+    _tunes: ClassVar[tuple[Any, Any]] = SVC, LocalSVC
     _kind: ClassVar[Kind] = "c_svc"
     score = score
 
@@ -239,7 +245,7 @@ class SVRCV(RegressorMixin, _Tuned):  # type: ignore[misc]
 
     epsilon: float = 0.1
 
-    _tunes: ClassVar[type[SVR]] = SVR
+    _tunes: ClassVar[tuple[Any, Any]] = SVR, LocalSVR
     _kind: ClassVar[Kind] = "epsilon_svr"
     score = score
 

@@ -18,6 +18,11 @@ VISIBLE = 1e-3  # a rounding error, as a share of the scores' range
 
 def exportable(predictor: Predictor) -> Predictor:
     """The same model with its classes in order of precedence, or an error if it cannot be had."""
+    if predictor.local_model:
+        raise ValueError(
+            "Neither LIBSVM nor scikit-learn has a model with an SVM for each cell. "
+            "Save it in widemargin's own format."
+        )
     model, calibration = predictor.kernel_model, predictor.calibration
     if model is not None and model.planes is not None:
         _require_exact_sums(model)

@@ -3,18 +3,22 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from widemargin.data.rows import Rows
+from widemargin.data.tree import Tree
 from widemargin.models.kernel import KernelModel
 from widemargin.models.one_vs_one import decisions_from, leads, pair_table
 from widemargin.models.probability import Calibration
-from widemargin.runtime.arrays import Array, Floats
-from widemargin.runtime.threads import cached_property, single_threaded_blas
+from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.runtime.threads import Workers, cached_property, single_threaded_blas
 from widemargin.solvers.result import Certificate
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 SCORES_AT_ONCE = 1 << 23  # many classes make far more scores than there are rows
 
@@ -53,8 +57,48 @@ class LinearModel:
 
 
 @dataclass(frozen=True, eq=False)
+class LocalModel:
+    """A row is answered by the model of the cell that it falls in."""
+
+    tree: Tree
+    cells: "list[Predictor]"  # each with all the classes, of which the absent ones lose
+
+    def ask(
+        self, question: "Callable[[Predictor, Rows, int], Array]", rows: Rows, threads: int
+    ) -> Array:
+        parts = list(self.tree.cells(rows))
+
+        def answer(part: tuple[int, Indices]) -> Array:
+            return question(self.cells[part[0]], rows.take(part[1]), max(1, threads // len(parts)))
+
+        with single_threaded_blas(), Workers(threads) as workers:
+            answers = np.concatenate(workers.map(answer, parts))
+        return answers[np.concatenate([index for _, index in parts]).argsort()]
+
+
+def _by_cell(method: Method) -> Method:
+    """A local model passes the question on to its cells."""
+
+    @wraps(method)
+    def ask(
+        predictor: "Predictor", rows: Rows, threads: int = 1, *rest: Any, **options: Any
+    ) -> Any:
+        if predictor.local_model is None:
+            return method(predictor, rows, threads, *rest, **options)
+
+        def question(cell: Predictor, part: Rows, threads: int) -> Any:
+            cell = replace(cell, break_ties=True) if predictor.break_ties else cell
+            return method(cell, part, threads, *rest, **options)
+
+        rows.require_width(predictor.n_columns)
+        return predictor.local_model.ask(question, rows, threads)
+
+    return cast(Method, ask)
+
+
+@dataclass(frozen=True, eq=False)
 class Predictor:
-    """It has one of the two models. With no classes it is a regressor, or else finds outliers."""
+    """It has one of the three models. With no classes it is a regressor, or else finds outliers."""
 
     n_columns: int
     classes: Array | None
@@ -64,16 +108,38 @@ class Predictor:
     linear_model: LinearModel | None = None
     break_ties: bool = False
     finds_outliers: bool = False
+    local_model: LocalModel | None = None
+
+    @property
+    def parts(self) -> "list[Predictor]":
+        """The cells of a local model, or else just this."""
+        return self.local_model.cells if self.local_model else [self]
+
+    @property
+    def n_scores(self) -> int:
+        return self.parts[0].model.n_scores
+
+    @property
+    def n_support(self) -> int | None:
+        """The rows that are support vectors, in any cell."""
+        rows = [part.kernel_model.support.rows for part in self.parts if part.kernel_model]
+        return len(np.unique(np.concatenate(rows))) if rows else None
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.parts[0].calibration is not None
 
     @property
     def model(self) -> KernelModel | LinearModel:
-        model = self.kernel_model or self.linear_model
-        assert model is not None
+        if (model := self.kernel_model or self.linear_model) is None:
+            raise AttributeError(
+                "A local model has no single plane or margin, but one for each cell."
+            )
         return model
 
     @property
     def kernel_name(self) -> str:
-        model = self.model
+        model = self.parts[0].model
         if model.planes is not None:
             return "linear"
         assert isinstance(model, KernelModel)
@@ -81,14 +147,29 @@ class Predictor:
 
     @property
     def uses_norms(self) -> bool:
-        scaling = self.kernel_model.embedding if self.kernel_model else None
+        scaling = model.embedding if (model := self.parts[0].kernel_model) else None
         return scaling is not None and scaling.kernel.function.uses_norms
 
     @property
     def kernel_parameters(self) -> dict[str, float]:
-        model = self.kernel_model
-        return model.embedding.kernel.parameters if model and model.embedding else {}
+        """Those that all the cells share, if it is local."""
+        scalings = [part.kernel_model and part.kernel_model.embedding for part in self.parts]
+        first, *others = (scaling.kernel.parameters if scaling else {} for scaling in scalings)
+        return {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
 
+    def widened(self) -> "Predictor":
+        """For rows with one more column, in which the support vectors are zero."""
+        if self.kernel_model:
+            return replace(
+                self, n_columns=self.n_columns + 1, kernel_model=self.kernel_model.widened()
+            )
+        assert self.local_model is not None
+        tree, cells = self.local_model.tree, [cell.widened() for cell in self.parts]
+        normals = Rows(tree.normals).with_column(np.zeros(len(tree.offsets))).matrix
+        model = LocalModel(replace(tree, normals=normals), cells)
+        return replace(self, n_columns=self.n_columns + 1, local_model=model)
+
+    @_by_cell
     def predict(self, rows: Rows, threads: int = 1) -> Array:
         """Each row's place in `classes`, its value, or -1 for an outlier and +1 otherwise."""
         model, calibration = self.model, self.calibration
@@ -105,6 +186,7 @@ class Predictor:
         values = self.scores(rows, threads, signs_only=self.finds_outliers)[:, 0]
         return np.where(values < 0, -1, 1) if self.finds_outliers else values
 
+    @_by_cell
     def decisions(self, rows: Rows, threads: int = 1) -> Floats:
         """A score for each class, or just one score if there are at most two."""
         if self.linear_model:
@@ -114,11 +196,13 @@ class Predictor:
         n_classes = 1 if self.classes is None else len(self.classes)
         return self.scores(rows, threads, partial(decisions_from, n_classes=n_classes))
 
+    @_by_cell
     def probabilities(self, rows: Rows, threads: int = 1) -> Floats:
         if self.calibration is None:
             raise ValueError("The model has no probabilities. Fit it again with --probability.")
         return self.scores(rows, threads, self.calibration.probabilities)
 
+    @_by_cell
     def distances(self, rows: Rows, threads: int = 1) -> Floats:
         """From the boundary, in the kernel's space.
 
@@ -136,10 +220,12 @@ class Predictor:
 
         return self._in_blocks(rows, measure)
 
+    @_by_cell
     def pair_distances(self, rows: Rows, threads: int = 1) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
             return self.scores(rows, threads) / self.model.norms
 
+    @_by_cell
     def scores(
         self,
         rows: Rows,

@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from widemargin.kernels.functions import FUNCTIONS
 from widemargin.models.kernel import KernelModel
-from widemargin.models.predictor import Predictor
+from widemargin.models.predictor import LocalModel, Predictor
 
 
 def require(condition: Any) -> None:
@@ -17,7 +18,10 @@ def require(condition: Any) -> None:
 def check_predictor(predictor: Predictor) -> None:
     classes, width = predictor.classes, predictor.n_columns
     require(width > 0 and (classes is None or (classes.ndim == 1 and len(classes) > 1)))
-    require((predictor.kernel_model is None) != (predictor.linear_model is None))
+    models = predictor.kernel_model, predictor.linear_model, predictor.local_model
+    require(sum(model is not None for model in models) == 1)
+    if predictor.local_model:
+        _check_local_model(predictor.local_model, predictor)
     n_classes = 1 if classes is None else len(classes)
     n_scores = max(1, n_classes * (n_classes - 1) // 2)
     if model := predictor.linear_model:
@@ -30,6 +34,23 @@ def check_predictor(predictor: Predictor) -> None:
         require(calibration.n_classes == n_classes > 1)
         weights = calibration.class_weights
         require(weights is None or weights.shape == (n_classes,))
+
+
+def _check_local_model(model: LocalModel, whole: Predictor) -> None:
+    tree, count = model.tree, len(model.cells) - 1
+    require(sparse.issparse(tree.normals) and tree.normals.shape == (count, whole.n_columns))
+    require(tree.offsets.shape == tree.overlaps.shape == (count,))
+    require(tree.children.shape == (count, 2) and whole.calibration is None)
+    # Each cell and each node but the root has one parent, which comes before it.
+    expected = [*range(-count - 1, 0), *range(1, count)] if count else []
+    require(sorted(tree.children.ravel().tolist()) == expected)
+    require(((tree.children < 0) | (tree.children > np.arange(count)[:, None])).all())
+    for cell in model.cells:
+        require(cell.kernel_model and cell.kernel_model.vectors is not None)
+        require(cell.n_columns == whole.n_columns and not cell.finds_outliers)
+        require(np.array_equal(cell.classes, whole.classes))  # type: ignore[arg-type]
+        require(cell.has_probabilities == whole.has_probabilities)
+        check_predictor(cell)
 
 
 def _check_kernel_model(model: KernelModel, width: int, n_classes: int, n_scores: int) -> None:

@@ -201,11 +201,13 @@ def _draw_density(axes: Axes, points: Floats, edges: list[Floats], colour: str, 
 
 
 def _by_distance(axes: Axes, explanation: Explanation, pair: int, shown: Indices) -> View:
-    rows, norm = explanation.rows.take(shown), explanation.model.predictor.model.norms[pair] or 1.0
+    rows, predictor = explanation.rows.take(shown), explanation.model.predictor
+    norm = 1.0 if predictor.local_model else predictor.model.norms[pair] or 1.0
     across = rows.times(widest_direction(rows, np.zeros(rows.n_columns)))
     axes.axvspan(-1 / norm, 1 / norm, fc=GREY, alpha=0.3, zorder=0)
     axes.axvline(0, c=INK, lw=1.2)
-    names = "signed distance from the boundary", "widest direction of the data"
+    measure = "score in its cell" if predictor.local_model else "signed distance from the boundary"
+    names = measure, "widest direction of the data"
     return View(np.column_stack([explanation.scores[shown, pair] / norm, across]), names, None)
 
 
@@ -213,9 +215,7 @@ def _in_own_units(axes: Axes, explanation: Explanation, pair: int, shown: Indice
     model, points = explanation.model, explanation.raw_numbers().take(shown).dense()
     x, y = np.meshgrid(*(np.linspace(edges[0], edges[-1], GRID) for edges in _bin_edges(points)))
     grid = Rows(np.column_stack([x.ravel(), y.ravel()]))
-    scores = model.predictor.model.scores(
-        grid.standardised(model.encoder.centre, model.encoder.scale)
-    )
+    scores = model.predictor.scores(grid.standardised(model.encoder.centre, model.encoder.scale), 1)
     heights = scores[:, pair].reshape(x.shape)
     axes.contourf(x, y, heights, [-1, 1], colors=[GREY], alpha=0.3)
     axes.contour(x, y, heights, [0], colors=[INK], linewidths=1.2)

@@ -76,6 +76,11 @@ class Cutoff(Deadline):
 
     _slack = 0.0
 
+    @classmethod
+    def at(cls, end: float) -> "Cutoff":
+        """By the calendar's clock, which other machines share."""
+        return cls(None if math.isinf(end) else max(end - time.time(), 1e-9))
+
     def raise_if_abandoned(self) -> None:
         if self._is_abandoned[0] or self._now() >= self._end + self._slack:
             raise OutOfTime

@@ -34,13 +34,13 @@ class Explanation:
     def of(cls, model: TableModel, batch: Batch, reading: Reading) -> "Explanation":
         audit = Audit(model.schema, model.encoder, model.target, reading)
         rows = audit.encode(batch)
-        limit = min(ROWS_EXAMINED, 100 + SCORES_EXAMINED // len(model.predictor.model.norms))
+        limit = min(ROWS_EXAMINED, 100 + SCORES_EXAMINED // model.predictor.n_scores)
         index = _spread(len(rows), limit)
         return cls(model, index, rows.take(index), model.target.read(batch, audit.reading)[index])
 
     @cached_property
     def scores(self) -> Floats:
-        return self.model.predictor.model.scores(self.rows, thread_count())
+        return self.model.predictor.scores(self.rows, thread_count())
 
     def margins(self) -> tuple[Floats, Floats]:
         """Each row's functional margin or absolute residual, and its slack if that is positive."""

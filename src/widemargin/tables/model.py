@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,8 @@ class TableModel:
     ) -> "TableModel":
         """For a model that was fitted on bare numbers."""
         if names is None:
-            vectors = predictor.kernel_model.vectors if predictor.kernel_model else None
+            model = predictor.parts[0].kernel_model
+            vectors = model.vectors if model else None
             is_sparse = vectors is None or vectors.is_sparse
             schema = Schema(
                 indices=np.arange(predictor.n_columns) + (first_index != 0),
@@ -139,10 +140,7 @@ class TableModel:
     @cached_property
     def widest_predictor(self) -> Predictor:
         """The one for what `transform` gives."""
-        model, width = self.predictor.kernel_model, self.encoder.width + 1
-        if model is None or not self.schema.counts_other_indices:
-            return self.predictor
-        return replace(self.predictor, n_columns=width, kernel_model=model.widened())
+        return self.predictor.widened() if self.schema.counts_other_indices else self.predictor
 
     def check(self) -> None:
         """Refuse parts that do not fit together, as only a tampered file can have."""
@@ -207,10 +205,12 @@ class TableModel:
         parts = [f"Kernel {predictor.kernel_name}" + f" with {settings}" * bool(settings)]
         if summary and math.isinf(summary.C):
             parts.append(f"hard margin {1 / predictor.model.norms.max():.6g}")
-        if predictor.kernel_model:
-            parts.append(f"{len(predictor.kernel_model.support.rows):,} support vectors")
+        if predictor.local_model:
+            parts.append(f"local, with an SVM for each of {len(predictor.parts):,} cells")
+        if (n_support := predictor.n_support) is not None:
+            parts.append(f"{n_support:,} support vectors")
         if certificate := predictor.certificate:
-            parts.append(certificate.summary)
+            parts.append("in their own cells, " * bool(predictor.local_model) + certificate.summary)
         yield "; ".join(parts) + "."
         if certificate and certificate.status != Status.OPTIMAL:
             yield certificate.shortfall

@@ -6,6 +6,7 @@ from widemargin.runtime.arrays import Indices
 from widemargin.solvers.settings import Settings
 from widemargin.training.kernel import KernelTrainer
 from widemargin.training.linear import LinearTrainer
+from widemargin.training.local import LocalTrainer
 from widemargin.training.out_of_core import fit_out_of_core
 from widemargin.training.scheduling import fit_in_time
 from widemargin.training.spec import Fit, ModelSpec
@@ -20,7 +21,8 @@ def fit(
     """Under a time limit, the model may be that of a sample. Its certificate then says so."""
     if isinstance(dataset, ChunkedDataset):
         return fit_out_of_core(dataset, spec, settings, warm_start)
-    trainer = (LinearTrainer if spec.is_primal else KernelTrainer)(dataset, spec, settings)
+    kind = LinearTrainer if spec.is_primal else LocalTrainer if spec.cell_size else KernelTrainer
+    trainer = kind(dataset, spec, settings)
     if spec.is_hard_margin or not settings.deadline.is_limited:  # a sample's margin is no answer
         return trainer.fit(None, settings, warm_start)
     used = dataset.weights.nonzero()[0]

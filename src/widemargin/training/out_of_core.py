@@ -1,11 +1,16 @@
-"""Linear models from chunked data, by the solvers that fit them in memory."""
+"""Linear and local models from chunked data, by the solvers that fit them in memory."""
 
+import time
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from widemargin.data.dataset import Dataset
 from widemargin.distributed.dataset import ChunkedDataset
+from widemargin.distributed.shuffle import map_cells
+from widemargin.runtime.arrays import Indices
+from widemargin.runtime.deadline import Cutoff, OutOfTime
 from widemargin.runtime.progress import Progress
 from widemargin.solvers.hard_margin.out_of_core import solve_out_of_core
 from widemargin.solvers.hard_margin.solve import solve_hard_margin
@@ -19,6 +24,15 @@ from widemargin.solvers.settings import Method, Settings
 from widemargin.training.hard_margin import labels_of, linear_margin
 from widemargin.training.kernel_data import KernelData
 from widemargin.training.linear import LinearTrainer, linear_fit, previous_weights
+from widemargin.training.local import (
+    LocalTrainer,
+    fit_cell,
+    grow_tree,
+    is_in_share,
+    joined,
+    tree_share,
+    with_fixed_class_weights,
+)
 from widemargin.training.method import choose_method
 from widemargin.training.one_vs_one import ClassPairs, PairFits
 from widemargin.training.scheduling import solve_each, with_grace
@@ -34,6 +48,8 @@ def fit_out_of_core(
                 f"{name}={value!r} cannot run on a Dask collection, since its solver works "
                 "row by row. Leave it out, or compute() the data first."
             )
+    if spec.cell_size:
+        return _fit_cells(chunked, spec, settings)
     if choose_method(chunked, spec, settings) == Method.OUT_OF_CORE_NEAREST_POINTS:
         return _fit_hard_margin(chunked, spec, settings)
     return _fit_planes(chunked, spec, replace(settings, method=None), warm_start)
@@ -92,7 +108,32 @@ def _fit_hard_margin(chunked: ChunkedDataset, spec: ModelSpec, settings: Setting
         rows, problem, solution = solved[k]
         margin = linear_margin(held.numbers[rows], problem, solution, labels_of(sample, places[k]))
         margin._replace(support=held.numbers.searchsorted(margin.support)).record(fits, places[k])
-    model = (found := fits.result()).predictor.kernel_model
-    assert model is not None
-    model = replace(model, support=replace(model.support, rows=held.numbers[model.support.rows]))
-    return Fit(replace(found.predictor, kernel_model=model), found.iterations, len(chunked))
+    return replace(fits.result().renumbered(held.numbers), n_rows=len(chunked), duals=None)
+
+
+def _fit_cells(chunked: ChunkedDataset, spec: ModelSpec, settings: Settings) -> Fit:
+    """Under a time limit the first sample is fitted too, in case the cells do not finish."""
+    sample, deadline, cell_size = chunked.dataset(), settings.deadline, spec.cell_size
+    assert cell_size is not None
+    spec, fallback = with_fixed_class_weights(spec, sample), None
+    if deadline.is_limited and not isinstance(deadline, Cutoff):
+        unweighted = replace(sample, weights=np.ones(len(sample)))
+        fallback = LocalTrainer(unweighted, spec, settings).fit(None, with_grace(settings), None)
+    share = tree_share(chunked.n_used, cell_size)
+    tree = grow_tree(chunked.pick(partial(is_in_share, share=share)).rows, cell_size * share)
+    limits = Settings(settings.tol, settings.max_iter, settings.shrinking, settings.cache_size)
+    job = partial(_fit_cell, spec, limits, time.time() + deadline.seconds_left)
+    try:
+        deadline.cutoff().raise_if_abandoned()
+        return joined(tree, map_cells(chunked, tree, job, settings.progress), len(chunked))
+    except OutOfTime:
+        if fallback is None:
+            raise
+        return fallback.certified(Certificate.of_sample(len(sample)))
+
+
+def _fit_cell(
+    spec: ModelSpec, limits: Settings, end: float, cell: Dataset, numbers: Indices
+) -> Fit:
+    found = fit_cell(cell, numbers, spec, replace(limits, deadline=Cutoff.at(end)))
+    return replace(found, duals=None)

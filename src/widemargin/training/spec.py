@@ -40,6 +40,7 @@ COUNT = number(lambda value: value >= 0, "an int, 0 or more", Integral)
 RULES: dict[str, ParameterRule] = {
     "C": POSITIVE,
     "cache_size": POSITIVE,
+    "cell_size": number(lambda value: value >= 50, "an int, 50 or more", Integral),
     "class_weight": either(
         one_of(None, "balanced"), (lambda value: isinstance(value, Mapping), "a dict")
     ),
@@ -101,6 +102,7 @@ class ModelSpec:
     fit_intercept: bool = True
     intercept_scaling: float | None = None
     class_weight: Any = None
+    cell_size: int | None = None  # for a local model, about the most rows in a cell
     calibration_seed: int | None = None  # for the folds behind the probabilities, if any
 
     @classmethod
@@ -167,3 +169,10 @@ class Fit:
 
     def certified(self, certificate: Certificate) -> "Fit":
         return replace(self, predictor=replace(self.predictor, certificate=certificate))
+
+    def renumbered(self, numbers: Indices) -> "Fit":
+        """With its support vectors named by these numbers of its rows."""
+        model = self.predictor.kernel_model
+        assert model is not None
+        model = replace(model, support=replace(model.support, rows=numbers[model.support.rows]))
+        return replace(self, predictor=replace(self.predictor, kernel_model=model))

@@ -6,7 +6,7 @@ climbed only on a sample, and each larger sample keeps the best few settings of 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ FIRST_ROWS, LINEAR_FIRST_ROWS = 2000, 30_000  # in the first sample, at least
 TIME_SHARE, HURRIED_ROWS = 0.6, 250  # under a time limit: the rest is for the fit; the first sample
 MAX_FOLDS = 20  # folds that a sample tells apart
 LEAST_EACH = 25  # rows of a class in any sample, if it has them
+LOCAL_FIRST_CELLS, LOCAL_LAST_CELLS = 2, 20  # full ones, that a local model's samples amount to
 GROWTH = 3  # of the rows from one sample to the next
 FINALISTS = 2  # settings that reach all the rows; each earlier sample has twice as many
 
@@ -84,9 +85,8 @@ def _search(
     study: Study, folds: Sequence[Fold], settings: Settings, axes: "Sequence[_Axis]"
 ) -> Search:
     count = len(study.dataset.targets)
-    first_rows = LINEAR_FIRST_ROWS if study.spec.is_primal else FIRST_ROWS
-    sizes = _sample_sizes(count, first_rows) if any(axis.unit for axis in axes) else [count]
-    turns, results = sample_turns(study.dataset.codes, LEAST_EACH), dict[Setting, CVResult]()
+    sizes = _sample_sizes(study) if any(axis.unit for axis in axes) else [count]
+    thin, results = _thinning(study), dict[Setting, CVResult]()
 
     def attempt(wanted: Iterable[Setting], size: int) -> list[CVResult]:
         """Score those settings that are new at this size. Return all of that size, best first."""
@@ -94,7 +94,7 @@ def _search(
         for setting in sorted(set(wanted), key=lambda setting: setting.C):
             if setting not in results or results[setting].n_rows < size:
                 paths[setting.gamma].append(setting.C)
-        thinned = [fold._replace(train=fold.train[turns[fold.train] < size]) for fold in folds]
+        thinned = [thin(fold, size) for fold in folds]
         trials = [Trial(gamma, np.array(path), thinned) for gamma, path in paths.items()]
         settings.progress.begin(f"Tuning on {size:,} rows")
         for trial, found in zip(trials, run_trials(study, trials, settings), strict=True):
@@ -110,7 +110,7 @@ def _search(
     for stage, size in enumerate(sizes):
         ranked = attempt(wanted, size)
         # More rows move the optimum, so the search goes on climbing, short of the dearest stage.
-        while stage == 0 or size < count:
+        while stage == 0 or size < sizes[-1]:
             beyond, edges = _next_steps(axes, ranked)
             if not beyond:
                 break
@@ -146,7 +146,9 @@ def _axes(
     study: Study, Cs: Sequence[float] | None, gammas: Sequence[float] | None
 ) -> tuple[_Axis, _Axis]:
     dataset, kernel = study.dataset, study.spec.kernel
-    variance = float(np.sum(column_moments(dataset.rows, dataset.weights)[1] ** 2)) or 1.0
+    parts = [*map(dataset.take, _some(study.cells[0]))] if study.spec.cell_size else [dataset]
+    variances = [np.sum(column_moments(part.rows, part.weights)[1] ** 2) for part in parts]
+    variance = float(np.median(variances)) or 1.0
     # Coefficients are of the size of the target, over the size of the kernel's values.
     unit = 1.0 if dataset.classes is not None else float(np.std(dataset.targets)) or 1.0
     if Cs is not None:
@@ -182,8 +184,42 @@ def _next_steps(axes: Sequence[_Axis], ranked: list[CVResult]) -> tuple[list[Set
     return beyond, edges
 
 
-def _sample_sizes(count: int, first_rows: int) -> list[int]:
-    sizes = [count]
+def _some(cells: list[Indices]) -> list[Indices]:
+    return cells[:: 1 + len(cells) // LOCAL_LAST_CELLS]
+
+
+def _sample_sizes(study: Study) -> list[int]:
+    sizes, first_rows = (
+        [len(study.dataset)],
+        LINEAR_FIRST_ROWS if study.spec.is_primal else FIRST_ROWS,
+    )
+    if cell_size := study.spec.cell_size:
+        sizes, first_rows = (
+            [min(sizes[0], LOCAL_LAST_CELLS * cell_size)],
+            LOCAL_FIRST_CELLS * cell_size,
+        )
     while sizes[0] >= 2 * first_rows:
         sizes.insert(0, max(first_rows, sizes[0] // GROWTH))
     return sizes
+
+
+def _thinning(study: Study) -> Callable[[Fold, int], Fold]:
+    """From a fold to its part in a sample of some size.
+
+    A local model's sample is of whole cells, since the best setting depends on their density.
+    """
+    if not study.spec.cell_size:
+        turns = sample_turns(study.dataset.codes, LEAST_EACH)
+        return lambda fold, size: fold._replace(train=fold.train[turns[fold.train] < size])
+    cells, homes = study.cells
+    order, counts = (
+        np.random.default_rng(0).permutation(len(cells)),
+        np.bincount(homes, minlength=len(cells)),
+    )
+    turns = (counts[order].cumsum() - counts[order])[order.argsort()][homes]
+
+    def thin(fold: Fold, size: int) -> Fold:
+        own = turns[fold.test]  # a fold of whole groups may have no row in the first cells
+        return fold._replace(test=fold.test[own < max(size, own.min() + 1)])
+
+    return thin

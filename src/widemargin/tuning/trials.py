@@ -1,6 +1,5 @@
 """Cross-validating gammas at a rising sequence of C, on threads or on an open Dask cluster."""
 
-import math
 import sys
 import time
 import warnings
@@ -14,15 +13,17 @@ import numpy as np
 from widemargin.data.dataset import Dataset
 from widemargin.kernels.matrix import choose_precision
 from widemargin.models.one_vs_one import Coefficients, PairwiseSupport, class_scores, decisions_from
+from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.deadline import Cutoff
-from widemargin.runtime.threads import single_threaded_blas
+from widemargin.runtime.threads import cached_property, single_threaded_blas
 from widemargin.solvers.dual.problem import coefficients_of
 from widemargin.solvers.result import Status
 from widemargin.solvers.settings import Settings
 from widemargin.training.family import Family, SolvedBatch
 from widemargin.training.fit import fit
 from widemargin.training.kernel_data import KernelData
+from widemargin.training.local import cells_of, with_fixed_class_weights
 from widemargin.training.method import can_store
 from widemargin.training.one_vs_one import ClassPairs
 from widemargin.training.scheduling import solve_each
@@ -63,6 +64,13 @@ def plain_scorer(outcome: Outcome, *, is_balanced: bool = False) -> float:
     return measure(dataset.targets[test], outcome.predictions, weights if weights.any() else None)
 
 
+def score_on(dataset: Dataset, predictor: Predictor, spec: ModelSpec, threads: int) -> float:
+    """The plain score of a model on all these rows."""
+    every, predictions = np.arange(len(dataset)), predictor.predict(dataset.rows, threads)
+    outcome = Outcome(dataset, spec, Fold(every[:0], every), predictions, np.empty(0))
+    return plain_scorer(outcome, is_balanced=spec.class_weight == "balanced")
+
+
 @dataclass(frozen=True, eq=False)
 class Study:
     dataset: Dataset
@@ -74,12 +82,49 @@ class Study:
         found = FoldScores(np.empty(shape), np.empty(shape, bool))
         specs = [self.spec.at(C, trial.gamma) for C in trial.Cs.tolist()]
         solve = self._primal_folds if self.spec.is_primal else self._dual_folds
+        solve = self._local_folds if self.spec.cell_size else solve
         for place, results in enumerate(solve(trial, settings)):
             for step, (*answers, found.is_optimal[step, place]) in enumerate(results):
                 settings.deadline.raise_if_abandoned()
                 outcome = Outcome(self.dataset, specs[step], trial.folds[place], *answers)
                 found.scores[step, place] = self.scorer(outcome)
         return found
+
+    @cached_property
+    def cells(self) -> tuple[list[Indices], Indices]:
+        """Of a local model, each cell's rows and the cell that answers for each row.
+
+        The tree knows no targets, so one serves all the folds.
+        """
+        tree, cells = cells_of(self.dataset, self.spec)
+        homes = np.empty(len(self.dataset), np.intp)
+        for cell, index in tree.cells(self.dataset.rows):
+            homes[index], cells[cell] = cell, np.union1d(cells[cell], index)
+        return cells, homes
+
+    def _local_folds(self, trial: Trial, settings: Settings) -> Iterator["_Results"]:
+        """Only the cells that answer for some held-out row are fitted."""
+        (cells, homes), dataset = self.cells, self.dataset
+        spec = replace(with_fixed_class_weights(self.spec, dataset), cell_size=None)
+        uses = [np.bincount(fold.train, minlength=len(dataset)) for fold in trial.folds]
+        parts: list[list[Any]] = [[] for _ in trial.folds]
+        for cell in np.unique(homes[np.concatenate([fold.test for fold in trial.folds])]).tolist():
+            index, folds, wanted = cells[cell], [], []
+            for fold, counts, found in zip(trial.folds, uses, parts, strict=True):
+                if len(places := np.flatnonzero(homes[fold.test] == cell)):
+                    train = np.arange(len(index)).repeat(counts[index])
+                    folds.append(Fold(train, index.searchsorted(fold.test[places])))
+                    wanted.append((found, places))
+            study = Study(dataset.take(index), spec, self.scorer)
+            results = study._dual_folds(trial._replace(folds=folds), settings)
+            for (found, places), result in zip(wanted, results, strict=True):
+                found.append((places, result))
+        for found in parts:
+            order = np.concatenate([places for places, _ in found]).argsort()
+            steps = (zip(*step, strict=True) for step in zip(*(r for _, r in found), strict=True))
+            yield [
+                (np.concatenate(a)[order], np.concatenate(b)[order], all(c)) for a, b, c in steps
+            ]
 
     def _primal_folds(self, trial: Trial, settings: Settings) -> Iterator["_Results"]:
         for train, test in trial.folds:
@@ -162,7 +207,7 @@ def run_trials(study: Study, trials: Sequence[Trial], settings: Settings) -> lis
     """Folds stay together where they can share a kernel matrix, unless a cluster awaits them."""
     client, count = _open_client(), max(len(fold.train) for t in trials for fold in t.folds)
     may_share = can_store(min(count, 2 * count / study.dataset.n_classes), settings)
-    if client is None and may_share and not study.spec.is_primal:
+    if client is None and (may_share or study.spec.cell_size) and not study.spec.is_primal:
         return _on_threads(study, trials, settings)
     parts = [trial._replace(folds=[fold]) for trial in trials for fold in trial.folds]
     if client is None:
@@ -217,6 +262,5 @@ def _on_cluster(
 
 
 def _run_by(study: Study, trial: Trial, settings: Settings, end: float) -> FoldScores:
-    deadline = Cutoff(None if math.isinf(end) else max(end - time.time(), 1e-9))
     with single_threaded_blas():
-        return study.run(trial, replace(settings, deadline=deadline))
+        return study.run(trial, replace(settings, deadline=Cutoff.at(end)))
