@@ -21,6 +21,7 @@ import widemargin as wm
 from widemargin.cli.main import main
 from widemargin.distributed import chunks, collections, dataset
 from widemargin.files import parquet_set
+from widemargin.training import out_of_core
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(6000, 5)) * [1, 10, 1, 0.1, 1] + [0, 0, 5000, 0, 0]
@@ -338,3 +339,19 @@ def test_a_bad_file_in_a_folder_is_named(folder, capsys, monkeypatch):
     monkeypatch.setattr(collections, "COPIES", 10**9)
     assert main(["fit", "set", "--kernel", "rbf"]) == 2
     assert "use a linear model" in capsys.readouterr().err
+
+
+def test_a_worker_killed_during_the_shuffle_changes_no_cell(client, monkeypatch):
+    expected, map_cells = wm.LocalSVC(cell_size=400).fit(X, NOISY), out_of_core.map_cells
+
+    def shuffle_and_kill(*arguments):
+        victim = next(iter(client.run(os.getpid).values()))
+        threading.Timer(0.3, os.kill, (victim, signal.SIGKILL)).start()
+        return map_cells(*arguments)
+
+    before = set(client.run(os.getpid).values())
+    monkeypatch.setattr(out_of_core, "map_cells", shuffle_and_kill)
+    found = wm.LocalSVC(cell_size=400).fit(chunked(X), chunked(NOISY))
+    assert np.array_equal(found.decision_function(X), expected.decision_function(X))
+    client.wait_for_workers(2)
+    assert set(client.run(os.getpid).values()) != before

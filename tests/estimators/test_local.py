@@ -85,7 +85,7 @@ def test_sparse_rows_threads_and_rows_without_weight_change_nothing():
 
 def test_balanced_weights_are_those_of_all_the_rows():
     balanced = LocalSVC(cell_size=500, class_weight="balanced").fit(X, Y)
-    given = LocalSVC(cell_size=500, class_weight={k: 1000 / sum(Y == k) for k in "abc"}).fit(X, Y)
+    given = LocalSVC(cell_size=500, class_weight={k: 1000 / sum(k == Y) for k in "abc"}).fit(X, Y)
     assert_allclose(balanced.decision_function(NEW), given.decision_function(NEW), atol=1e-2)
 
 

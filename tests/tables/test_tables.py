@@ -10,7 +10,6 @@ import xlsxwriter
 
 from widemargin import SVC, SVR, NotSeparableError, fit_table, write_report
 from widemargin.files.cells import parse_dates
-from widemargin.tables import options
 
 rng = np.random.default_rng(0)
 N = 120
@@ -266,18 +265,6 @@ def test_sparse_stays_sparse_and_gets_a_linear_model(file):
     assert "linear, as the data is wide and sparse" in str(fitted)
     assert fitted.summary.evaluation.score == 1
     assert fitted.predict_proba(path)[:2].argmax(axis=1).tolist() == [0, 1]
-
-
-def test_long_data_gets_a_linear_model_that_can_be_tuned(monkeypatch):
-    monkeypatch.setattr(options, "KERNEL_ROWS", 100)
-    X = rng.normal(size=(300, 3))
-    fitted = fit_table(
-        {"a": X[:, 0], "b": 1e6 * X[:, 1], "c": X[:, 2], "y": X.argmax(axis=1)}, tune=True
-    )
-    assert (fitted.predictor.kernel_name, fitted.summary.evaluation.score > 0.9) == (
-        "linear",
-        True,
-    )
 
 
 def test_class_weights_move_the_boundary():

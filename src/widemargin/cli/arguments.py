@@ -56,6 +56,7 @@ def _add_fit(parser: ArgumentParser) -> None:
     )
     add("-C", "--C", "--cost", dest="C", type=float, help="the cost of an error (default: 1)")
     add("--gamma", type=gamma, help="a number, scale (the default) or auto")
+    add("--cell-size", metavar="ROWS", type=int, help="fit an SVM in each cell of so many rows")
     add("--degree", type=int, help="of the poly kernel (default: 3)")
     add("--coef0", type=float, help="of the poly and sigmoid kernels (default: 0)")
     add(

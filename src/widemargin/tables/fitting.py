@@ -46,14 +46,17 @@ from widemargin.training.calibration import Calibrator
 from widemargin.training.fit import fit
 from widemargin.training.one_vs_one import ClassPairs
 from widemargin.training.spec import Fit, ModelSpec
-from widemargin.training.validation import make_folds
+from widemargin.training.validation import FOLDS, make_folds, sample_turns
+from widemargin.tuning.choice import LARGE_CELL, choose_model, settings_for
 from widemargin.tuning.result import Search
+from widemargin.tuning.scales import MAX_COLUMNS, learn_scales
 from widemargin.tuning.search import search
 from widemargin.tuning.trials import Study, plain_scorer
 
 FIT_SHARE, SCORED_AT_ONCE = 0.85, 4000  # under a time limit: the rest is for the score; rows
 LAST_PASSES = 2  # that a streamed fit takes to stop and to be scored
-LINEAR_LIMITS: dict[str, Any] = {"tol": 1e-4, "max_iter": 1000}  # those of `LinearSVC`
+SCALES_FROM = 10_000  # rows; on fewer, the rounds cannot be told apart
+CHOICE_SHARE, SCALES_SHARE = 0.2, 0.25  # of the time left
 
 
 def fit_table(data: Any, target: str | None = None, **options: Any) -> TableModel:
@@ -73,7 +76,10 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
     hard : bool, default=False
         The exact hard margin, which is linear unless a kernel is named.
     kernel : {"rbf", "linear", "poly", "sigmoid", "tanimoto"}, optional
-        By default RBF, or linear where the data is very long, or wide and sparse.
+        By default RBF, or linear on wide sparse data. From 30,000 rows, the best of a linear, a
+        local and an exact RBF model on held-out rows.
+    cell_size : int, optional
+        Fit a local model with such cells, as `LocalSVC` does.
     C, gamma, degree, coef0, epsilon, class_weight, probability, max_time, n_jobs, verbose
         As for `SVC` and `SVR`. They apply to the standardised features and target.
     scale : bool, default=True
@@ -113,12 +119,16 @@ def fit_batch(batch: Batch, target: str | None, options: Options) -> TableModel:
 def fit_parts(
     parts: Sequence[Part], target: str | None, options: Options
 ) -> tuple[TableModel, Batch]:
-    """The model, and some of its rows. Planes are streamed; support vectors need memory."""
+    """The model, and some of its rows. Planes and cells are streamed; one kernel needs memory."""
     n_rows = sum(part.length for part in parts)
     seen, tables = preview_parts(parts, target, options.drop, options.reading, options.task)
-    spec, _ = options.spec(seen.target, seen.reading, (n_rows, 1), 1.0)
+    spec, _ = options.spec(seen.target, seen.reading, 1, 1.0)
     is_one_vs_one = len(seen.target.spellings) > 2 and not (spec.is_primal or spec.is_hard_margin)
-    if spec.kernel != "linear" or is_one_vs_one or n_rows < HOLD_OUT_FROM:
+    is_linear = spec.kernel == "linear" and not is_one_vs_one
+    if (
+        not (is_linear or spec.cell_size or not options.may_be_exact(n_rows))
+        or n_rows < HOLD_OUT_FROM
+    ):
         require_room(8 * n_rows * parts[0].width)
         return fit_batch(whole := whole_table(parts), target, options), whole
     return _fit_rows(seen, partial(Streamed, tables), options), seen.batch
@@ -145,6 +155,7 @@ def _fit_rows(
         *on_features(schema, model.encoder, options, profiles, job.n_rows),
         *on_placeholders(schema, cells, seen.target, truths),
         *filter(None, [job.reason]),
+        *["Each number column's scale was learned."] * bool(np.ptp(best.factors)),
     )
     epsilon = best.spec.epsilon if seen.target.classes is None else None
     facts = job.n_rows, best.spec.C, epsilon, evaluation, best.search, tuple(omissions), remarks
@@ -156,6 +167,7 @@ class _Trained(NamedTuple):
     spec: ModelSpec
     search: Search | None
     fit: Fit
+    factors: Floats  # learned for the number columns, or just a 1
 
     def with_predictor(self, **changes: Any) -> "_Trained":
         predictor = replace(self.model.predictor, **changes)
@@ -180,19 +192,29 @@ class _Job:
         self.vocabulary = vocabularies(profiles, cells, truths, source.sample_rows.groups)
         width = Encoder.learn(profiles, self.vocabulary, standardises=False).width
         density = (cells.numbers.size / len(truths) + len(cells.texts)) / width
-        spec, self.reason = options.spec(seen.target, seen.reading, (self.n_rows, width), density)
+        spec, self.reason = options.spec(seen.target, seen.reading, width, density)
+        if self.is_streamed:
+            settings = replace(settings, deadline=settings.deadline.sooner(LAST_PASSES * seconds))
+        if options.leaves_choice(self.n_rows) and not spec.is_primal:
+            spec, self.reason = self._choose(spec, settings)
         if schema.indices is not None:  # LIBSVM counts the indices that no training row uses
             if options.gamma == "auto":
                 spec = replace(spec, gamma=1 / max(1, int(schema.indices[-1])))
             uses_norms = bool(spec.function and spec.function.uses_norms)
             schema = replace(schema, counts_other_indices=uses_norms and not options.standardises)
-        if self.is_streamed:
-            settings = replace(settings, deadline=settings.deadline.sooner(LAST_PASSES * seconds))
-            spec = (
-                spec if spec.is_primal or spec.is_hard_margin else spec.as_primal(is_squared=False)
-            )
-        self.schema, self.spec = schema, spec
-        self.settings = replace(settings, **LINEAR_LIMITS) if spec.is_primal else settings
+        if self.is_streamed and not (spec.is_primal or spec.is_hard_margin or spec.cell_size):
+            spec = spec.as_primal(is_squared=False)
+        self.schema, self.spec, self.settings = schema, spec, settings_for(spec, settings)
+
+    def _choose(self, spec: ModelSpec, settings: Settings) -> tuple[ModelSpec, str]:
+        """Without the first fold, which is to score the result."""
+        settings.progress.begin("Choosing a model")
+        limited = replace(settings, deadline=settings.deadline.share(CHOICE_SHARE).cutoff())
+        dataset = self.source.training_rows(self._encoding(self.profiles[0]), 0)
+        may_be_exact = self.options.may_be_exact(self.n_rows)
+        return choose_model(
+            *self.source.tuning_rows(dataset, 0), spec, limited, may_be_exact=may_be_exact
+        )
 
     def run(self) -> tuple[_Trained, Evaluation | None]:
         """The first fold's model comes first. If time runs out it stands in, and has its score.
@@ -200,13 +222,14 @@ class _Job:
         But a hard margin must hold for all the rows, so nothing can stand in for that.
         """
         deadline, n_folds = self.settings.deadline, self.source.n_folds
+        calibrates = self.is_streamed and self.options.probability and not self.spec.cell_size
         best, answered = self._fit(None, deadline) if self.options.hard else None, list[Any]()
         with suppress(OutOfTime, UndecidedError):
             for fold in range(n_folds):
                 # Each fold is tuned anew, or the settings would have seen its held-out rows.
                 part = self._fit(fold, deadline.cutoff() if best else deadline.share(FIT_SHARE))
                 limit = Deadline() if self.is_streamed else deadline
-                answer = partial(_answer, part.model, fold, limit, self.is_streamed)
+                answer = partial(_answer, part.model, fold, limit, calibrates)
                 answered += chain.from_iterable(self.source.map(answer))
                 if best is None:
                     best = self._standing_in(part, fold)
@@ -217,7 +240,7 @@ class _Job:
         if not answered:
             return best, None
         truths, answers, scores = map(np.concatenate, zip(*answered, strict=True))
-        if self.is_streamed and self.options.probability:
+        if calibrates:
             calibration = self._calibrate(truths, scores)
             best = best.with_predictor(calibration=calibration)
             answers = calibration.winners(scores)
@@ -230,14 +253,22 @@ class _Job:
         """Without that fold. It is tuned if that is asked for, unless an `earlier` fit was."""
         deadline.raise_if_abandoned()
         settings, options = replace(self.settings, deadline=deadline), self.options
-        encoding = self._encoding(self.profiles[fold])
+        factors = earlier.factors if earlier else self._learn_scales(fold, settings)
+        encoding = self._encoding(self.profiles[fold], factors)
         dataset = self.source.training_rows(encoding, fold)
         spec, found = (earlier.spec, earlier.search) if earlier else (self.spec, None)
         if options.tune and not earlier and len(dataset) > 1:
-            sample, groups = self.source.tuning_rows(dataset, fold)
+            (sample, groups), searched = self.source.tuning_rows(dataset, fold), spec
+            if spec.cell_size == LARGE_CELL:  # a search on several such cells would take hours
+                index = np.flatnonzero(sample_turns(sample.codes, FOLDS) < LARGE_CELL)
+                sample, groups, searched = (
+                    sample.take(index),
+                    groups[index],
+                    replace(spec, cell_size=None),
+                )
             scorer = partial(plain_scorer, is_balanced=options.class_weight == "balanced")
             found = search(
-                Study(sample, spec, scorer),
+                Study(sample, searched, scorer),
                 make_folds(sample.targets, groups, options.seed),
                 settings,
                 Cs=None if options.C is None else [options.C],
@@ -252,10 +283,25 @@ class _Job:
         model = TableModel(
             self.schema, encoding.encoder, self.seen.target, predictor, *encoding[1:]
         )
-        return _Trained(model, spec, found, fitted)
+        return _Trained(model, spec, found, fitted, factors)
 
-    def _encoding(self, profiles: Sequence[Profile]) -> Encoding:
+    def _learn_scales(self, fold: int | None, settings: Settings) -> Floats:
+        spec, count = self.spec, len(self.schema.number_names)
+        is_wanted = self.options.tune and self.options.standardises and self.options.gamma is None
+        encoding = self._encoding(self.profiles[fold])
+        is_possible = (
+            spec.function and spec.function.decays and encoding.encoder.width <= MAX_COLUMNS
+        )
+        if not (is_wanted and is_possible and self.n_rows >= SCALES_FROM and count > 1):
+            return np.ones(1)
+        settings.progress.begin("Learning scales")
+        limited = replace(settings, deadline=settings.deadline.share(SCALES_SHARE).cutoff())
+        rows = self.source.tuning_rows(self.source.training_rows(encoding, fold), fold)
+        return learn_scales(*rows, spec, limited, count)
+
+    def _encoding(self, profiles: Sequence[Profile], factors: Floats | float = 1.0) -> Encoding:
         encoder = Encoder.learn(profiles, self.vocabulary, standardises=self.options.standardises)
+        encoder = replace(encoder, scale=encoder.scale / factors)
         if self.seen.target.classes is not None or not self.options.scale:
             return Encoding(encoder, 0.0, 1.0)
         _, mean, std = RobustStatistics.pooled(

@@ -26,8 +26,10 @@ from widemargin.training.spec import (
     rules_for,
 )
 
-# A kernel fit takes time as the rows squared. And on wide sparse data it gains nothing.
-KERNEL_ROWS, WIDE, WIDE_DENSITY = 100_000, 1000, 0.02
+# An exact kernel fit takes time as the rows squared. From the first of these, cheaper models are
+# tried beside it, and from the second it is out of the question.
+CHOICE_ROWS, EXACT_ROWS = 30_000, 100_000
+WIDE, WIDE_DENSITY = 1000, 0.02  # on such data a kernel gains nothing
 
 TABLE_RULES: dict[str, ParameterRule] = {
     "task": one_of("classify", "regress"),
@@ -38,7 +40,14 @@ TABLE_RULES: dict[str, ParameterRule] = {
     "seed": COUNT,
     "max_time": number(lambda value: value > 0, "a positive number of seconds"),
 }
-OPTIONAL = ("task", "kernel", "C", "gamma", "max_time")  # for which None means the default
+OPTIONAL = (
+    "task",
+    "kernel",
+    "C",
+    "gamma",
+    "max_time",
+    "cell_size",
+)  # for which None means the default
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +59,7 @@ class Options:
     degree: int = 3
     coef0: float = 0.0
     epsilon: float = 0.1
+    cell_size: int | None = None
     hard: bool = False
     tune: bool = False
     class_weight: Mapping[Any, float] | str | None = None
@@ -75,6 +85,8 @@ class Options:
             raise ValueError(f"A {kernel} model has no gamma.")
         if self.tune and isinstance(self.gamma, str):
             raise ValueError("To tune, give gamma as a number or leave it out.")
+        if self.hard and self.cell_size:
+            raise ValueError("A hard margin must hold for all the rows, so it has no cells.")
         if self.hard and (self.C or self.tune or self.class_weight):
             raise ValueError("A hard margin has no C to give or to tune, and no class weights.")
 
@@ -87,12 +99,23 @@ class Options:
         """The number columns. `scale` also applies to the target."""
         return self.scale and self.may_standardise
 
+    @property
+    def _is_open(self) -> bool:
+        return not (self.kernel or self.gamma or self.hard or self.cell_size)
+
+    def leaves_choice(self, n_rows: int) -> bool:
+        """Whether the kind of model is to be chosen by trying each."""
+        return self._is_open and n_rows > CHOICE_ROWS
+
+    def may_be_exact(self, n_rows: int) -> bool:
+        return not self._is_open or n_rows <= EXACT_ROWS
+
     def solving(self) -> AbstractContextManager[Settings]:
         left = self.max_time and max(self.started + self.max_time - time.monotonic(), 1e-9)
         return solving(Progress("Fitting" if self.verbose else None, delay=1.0), self.n_jobs, left)
 
     def spec(
-        self, target: Target, reading: Reading, shape: tuple[int, int], density: float
+        self, target: Target, reading: Reading, width: int, density: float
     ) -> tuple[ModelSpec, str | None]:
         """The model spec, and the reason for its kernel if that is not the usual one."""
         if target.classes is None and (self.hard or self.probability or self.class_weight):
@@ -101,11 +124,8 @@ class Options:
                 "weights or probabilities. If it holds classes, give --task classify."
             )
         kernel, reason = self.kernel or ("linear" if self.hard else "rbf"), None
-        if self.kernel is None and self.gamma is None and not self.hard:
-            if shape[0] > KERNEL_ROWS:
-                kernel, reason = "linear", f"there are over {KERNEL_ROWS:,} rows"
-            elif shape[1] > WIDE and density < WIDE_DENSITY:
-                kernel, reason = "linear", "the data is wide and sparse"
+        if self._is_open and width > WIDE and density < WIDE_DENSITY:
+            kernel, reason = "linear", "the data is wide and sparse"
         spec = replace(
             self._asked(),
             kind="epsilon_svr" if target.classes is None else "c_svc",
@@ -115,7 +135,7 @@ class Options:
             calibration_seed=self.seed if self.probability else None,
         )
         matches_libsvm = self.kernel == "linear" and not self.scale
-        if kernel == "linear" and not (self.hard or matches_libsvm):
+        if kernel == "linear" and not (self.hard or matches_libsvm or self.cell_size):
             spec = spec.as_primal(is_squared=target.classes is not None)
         return spec, reason and f"The model is linear, as {reason}; --kernel rbf overrides that."
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.data.dataset import Dataset
 from widemargin.runtime.arrays import Array, Floats, Indices
 
 FOLDS = 5
@@ -42,6 +43,15 @@ def sample_turns(strata: Array, least_each: int) -> Indices:
     places = np.arange(len(turns)) - (counts.cumsum() - counts).repeat(counts)
     turns[order] = places * len(turns) // counts.repeat(counts) * (places >= least_each)
     return turns
+
+
+def split_sample(
+    dataset: Dataset, groups: Indices, size: int, held_out_share: float
+) -> tuple[Dataset, Dataset]:
+    """A sample of about this size, as rows to fit and rows to score. No group is parted."""
+    sample = np.flatnonzero(sample_turns(dataset.codes, FOLDS) < size)
+    fold_ids = assign_folds(dataset.targets[sample], groups[sample], round(1 / held_out_share), 0)
+    return dataset.take(sample[fold_ids > 0]), dataset.take(sample[fold_ids == 0])
 
 
 def accuracy(truth: Array, predictions: Array, weights: Floats | None = None) -> float:

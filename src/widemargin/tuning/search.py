@@ -31,6 +31,7 @@ MAX_FOLDS = 20  # folds that a sample tells apart
 LEAST_EACH = 25  # rows of a class in any sample, if it has them
 LOCAL_FIRST_CELLS, LOCAL_LAST_CELLS = 2, 20  # full ones, that a local model's samples amount to
 GROWTH = 3  # of the rows from one sample to the next
+RISING = 3  # the gain from one sample to the next that is much, in the folds' standard deviations
 FINALISTS = 2  # settings that reach all the rows; each earlier sample has twice as many
 
 
@@ -106,12 +107,18 @@ def _search(
         return sorted(level, key=lambda tried: tried.merit, reverse=True)
 
     wanted = [Setting(C, gamma) for C in axes[0].values for gamma in axes[1].values]
-    edges: list[str] = []
+    edges, before = list[str](), -np.inf
     for stage, size in enumerate(sizes):
         ranked = attempt(wanted, size)
-        # More rows move the optimum, so the search goes on climbing, short of the dearest stage.
-        while stage == 0 or size < sizes[-1]:
-            beyond, edges = _next_steps(axes, ranked)
+        # More rows move the optimum, so the search goes on climbing. In the dearest stage it does
+        # so only upwards, and only if more rows have just been worth much.
+        is_last, is_rising = (
+            0 < stage == len(sizes) - 1,
+            ranked[0].mean - before > RISING * ranked[0].scores.std(),
+        )
+        before = ranked[0].mean
+        while not is_last or is_rising:
+            beyond, edges = _next_steps(axes, ranked, (1,) if is_last else (-1, 1))
             if not beyond:
                 break
             ranked = attempt(beyond, size)
@@ -164,13 +171,15 @@ def _axes(
     return C_axis, _Axis.ladder(1 / variance, GAMMA_STEPS)
 
 
-def _next_steps(axes: Sequence[_Axis], ranked: list[CVResult]) -> tuple[list[Setting], list[str]]:
+def _next_steps(
+    axes: Sequence[_Axis], ranked: list[CVResult], directions: Sequence[int]
+) -> tuple[list[Setting], list[str]]:
     """The best setting's untried neighbours where the score still rises, and any closed edges."""
     best, means = ranked[0], {Setting(tried.C, tried.gamma): tried.mean for tried in ranked}
     here, error = Setting(best.C, best.gamma), best.scores.std() / len(best.scores) ** 0.5
     beyond, edges = [], []
     for name, axis in zip(Setting._fields, axes, strict=True):
-        for direction in (-1, 1) if len(axis.values) > 2 else ():
+        for direction in directions if len(axis.values) > 2 else ():
             values: list[Any] = [
                 axis.beside(getattr(here, name), way) for way in (direction, -direction)
             ]

@@ -1,0 +1,50 @@
+"""Choosing between a linear, a local and an exact kernel model, by scores on held-out rows."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from widemargin.data.dataset import Dataset
+from widemargin.runtime.arrays import Indices
+from widemargin.runtime.deadline import OutOfTime
+from widemargin.solvers.settings import Settings
+from widemargin.training.fit import fit
+from widemargin.training.local import CELL_SIZE
+from widemargin.training.spec import ModelSpec
+from widemargin.training.validation import split_sample
+from widemargin.tuning.trials import score_on
+
+SAMPLE_ROWS, HELD_OUT_SHARE = 24_000, 1 / 3
+LEAST_GAIN = 0.02  # of the error, that makes a dearer model worth its time
+LARGE_CELL = 8 * CELL_SIZE  # stands in for an exact model that would take too long
+
+
+def settings_for(spec: ModelSpec, settings: Settings) -> Settings:
+    """A linear model gets `LinearSVC`'s limits."""
+    return replace(settings, tol=1e-4, max_iter=1000) if spec.is_primal else settings
+
+
+def choose_model(
+    dataset: Dataset, groups: Indices, spec: ModelSpec, settings: Settings, *, may_be_exact: bool
+) -> tuple[ModelSpec, str]:
+    """One like this kernel model, and the reason. All three are fitted to the same sample."""
+    train, held_out = split_sample(dataset, groups, SAMPLE_ROWS, HELD_OUT_SHARE)
+    linear = replace(spec, kernel="linear").as_primal(is_squared=dataset.classes is not None)
+    candidates = {"linear": linear, "local": replace(spec, cell_size=CELL_SIZE), "exact": spec}
+    scores, best = dict[str, float](), "linear"
+    with suppress(OutOfTime):
+        for name, candidate in candidates.items():
+            found = fit(
+                train, replace(candidate, calibration_seed=None), settings_for(candidate, settings)
+            )
+            scores[name] = score_on(held_out, found.predictor, spec, settings.workers.count)
+            best = name if 1 - scores[name] < (1 - LEAST_GAIN) * (1 - scores[best]) else best
+    if "local" not in scores:
+        return candidates["local"], "The model is local, as time was too short to compare others."
+    shown = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())
+    reason = f"by the scores of fits to {len(train):,} rows ({shown})"
+    if best == "exact" and not may_be_exact:
+        reason += "; an exact one on all the rows would take too long"
+        return replace(
+            spec, cell_size=LARGE_CELL
+        ), f"The model is local with large cells, {reason}."
+    return candidates[best], f"The model is {best}, {reason}."
