@@ -338,9 +338,10 @@ def test_a_bad_file_in_a_folder_is_named(folder, capsys, monkeypatch):
     assert "part.20.parquet: Row 6000, column 'a'" in capsys.readouterr().err
     monkeypatch.setattr(collections, "COPIES", 10**9)
     assert main(["fit", "set", "--kernel", "rbf"]) == 2
-    assert "use a linear model" in capsys.readouterr().err
+    assert "a model that streams" in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("ignore::widemargin.ScaleWarning")
 def test_a_worker_killed_during_the_shuffle_changes_no_cell(client, monkeypatch):
     expected, map_cells = wm.LocalSVC(cell_size=400).fit(X, NOISY), out_of_core.map_cells
 

@@ -75,6 +75,16 @@ class Tree:
             normals, offsets, overlaps, np.reshape(children[1:], (-1, 2)).astype(np.intp)
         ), cells
 
+    def ranks(self) -> Indices:
+        """Each cell's place in the order in which `cells` gives them, neighbours together."""
+        waiting, order = [0 if len(self.offsets) else ~0], []
+        while waiting:
+            if (node := waiting.pop()) < 0:
+                order.append(~node)
+            else:
+                waiting += self.children[node].tolist()
+        return np.argsort(order)
+
     def cells(
         self, rows: Rows, index: Indices | None = None, *, overlapping: bool = False
     ) -> Iterator[tuple[int, Indices]]:

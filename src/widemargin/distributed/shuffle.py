@@ -1,11 +1,12 @@
 """Moving rows to their cells with Dask's shuffle, which spills to disk and outlives a worker.
 
-A record of the shuffled frame holds the rows that one chunk has for one cell, as raw bytes, so
-dense and sparse rows travel alike.
+Cells travel in batches of neighbours, which share much of their overlap. A record of the shuffled
+frame holds the rows that one chunk has for one batch, as raw bytes, be they dense or sparse.
 """
 
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,8 +23,8 @@ from widemargin.runtime.threads import Workers, single_threaded_blas
 
 Result = TypeVar("Result")
 
-PARTITION_ENTRIES = 1 << 21  # of rows that one task fits, before the overlap adds to them
-LEAST_PARTITIONS = 16
+BATCH_ENTRIES = 1 << 20  # of rows, before the overlap adds to them
+LEAST_BATCHES = 16
 _TYPES = {
     "numbers": np.int64,
     "targets": np.float64,
@@ -46,13 +47,15 @@ def map_cells(
 
     rows, numbered = chunked.sample.rows, chunked.chunks.numbered(chunked.starts)
     n_entries = len(chunked) * rows.n_entries // len(rows)
-    count = min(tree.n_cells, max(LEAST_PARTITIONS, n_entries // PARTITION_ENTRIES))
-    pieces = numbered.delayed(partial(_records, tree, chunked.labels))
+    count = min(tree.n_cells, max(LEAST_BATCHES, n_entries // BATCH_ENTRIES))
+    batch_of = tree.ranks() * count // tree.n_cells
+    pieces = numbered.delayed(partial(_records, tree, batch_of, chunked.labels))
     pieces = [piece for piece, length in zip(pieces, chunked.lengths, strict=True) if length]
-    apply = dask.delayed(partial(_apply, job, rows.n_columns, rows.is_sparse, chunked.classes))
+    read = partial(_dataset, rows.n_columns, rows.is_sparse, chunked.classes)
+    apply = partial(dask.delayed(_apply), dask.delayed((job, read, tree, batch_of), traverse=False))
     with dask.config.set({"dataframe.convert-string": False}):
         frame = dd.from_delayed(pieces, _frame([]), verify_meta=False)
-        results = [*map(apply, frame.shuffle("cell", npartitions=count).to_delayed())]
+        results = [*map(apply, frame.shuffle("batch", npartitions=count).to_delayed())]
     progress.expect(1)
     found = {
         cell: result
@@ -68,34 +71,43 @@ def map_cells(
 def _frame(records: list[tuple[Any, ...]]) -> Any:
     import pandas as pd
 
-    frame = pd.DataFrame(records, columns=["cell", "start", *_TYPES], dtype=object)
-    return frame.astype({"cell": np.int64, "start": np.int64})
+    frame = pd.DataFrame(records, columns=["batch", "start", *_TYPES], dtype=object)
+    return frame.astype({"batch": np.int64, "start": np.int64})
 
 
-def _records(tree: Tree, labels: Array | None, numbered: tuple[int, Chunk]) -> Any:
+def _records(
+    tree: Tree, batch_of: Indices, labels: Array | None, numbered: tuple[int, Chunk]
+) -> Any:
     (start, chunk), records = numbered, []
-    for cell, index in tree.cells(chunk.rows, used_rows(chunk), overlapping=True):
+    cells = tree.cells(chunk.rows, used_rows(chunk), overlapping=True)
+    for batch, members in groupby(cells, lambda cell: batch_of[cell[0]]):
+        index = np.unique(np.concatenate([own for _, own in members]))
         _, rows, y, weights = Sample.of(chunk, index)
         X, targets = rows.matrix, y if labels is None else labels.searchsorted(y)
         matrix = (X.data, X.indices, np.diff(X.indptr)) if rows.is_sparse else (X, [], [])
         arrays = zip((start + index, targets, weights, *matrix), _TYPES.values(), strict=True)
-        records.append((cell, start, *(np.asarray(*array).tobytes() for array in arrays)))
+        records.append((batch, start, *(np.asarray(*array).tobytes() for array in arrays)))
     return _frame(records)
 
 
-def _apply(
-    job: Callable[[Dataset, Indices], Any], width: int, is_sparse: bool, classes: Any, frame: Any
-) -> list[tuple[int, Any]]:
-    results = []
-    for cell, records in frame.sort_values("start").groupby("cell"):
-        numbers, targets, weights, values, columns, lengths = (
-            np.frombuffer(bytearray().join(records[name]), kind) for name, kind in _TYPES.items()
-        )
-        if is_sparse:
-            starts = np.append(0, lengths.cumsum()).astype(np.int32)
-            values = sparse.csr_array((values, columns, starts), (len(numbers), width))
-        rows = Rows(values.reshape(len(numbers), width))
-        targets = targets if classes is None else targets.astype(np.intp)
-        with single_threaded_blas(), Workers(1):
-            results.append((cell, job(Dataset(rows, targets, weights, classes), numbers)))
+def _dataset(width: int, is_sparse: bool, classes: Any, records: Any) -> tuple[Dataset, Indices]:
+    numbers, targets, weights, values, columns, lengths = (
+        np.frombuffer(bytearray().join(records[name]), kind) for name, kind in _TYPES.items()
+    )
+    if is_sparse:
+        starts = np.append(0, lengths.cumsum()).astype(np.int32)
+        values = sparse.csr_array((values, columns, starts), (len(numbers), width))
+    targets = targets if classes is None else targets.astype(np.intp)
+    rows = Rows(values.reshape(len(numbers), width))
+    return Dataset(rows, targets, weights, classes), numbers.astype(np.intp)
+
+
+def _apply(shared: tuple[Any, Any, Tree, Indices], frame: Any) -> list[tuple[int, Any]]:
+    (job, read, tree, batch_of), results = shared, []
+    with single_threaded_blas(), Workers(1):
+        for batch, records in frame.sort_values("start").groupby("batch"):
+            dataset, numbers = read(records)
+            for cell, index in tree.cells(dataset.rows, overlapping=True):
+                if batch_of[cell] == batch:
+                    results.append((cell, job(dataset.take(index), numbers[index])))
     return results
