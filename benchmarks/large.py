@@ -184,8 +184,8 @@ def without_locality(folder):
 
 
 def padded_waves(seed):
-    X, y = waves(12_500, seed, 4)
-    return np.hstack([X, np.zeros((len(X), 156))]), y
+    X, _ = waves(12_500, seed, 3)
+    return np.hstack([X, np.zeros((len(X), 157))]), np.sin(3 * X[:, 0]) > X[:, 1]
 
 
 def on_dask(_):

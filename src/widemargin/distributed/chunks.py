@@ -4,6 +4,7 @@ Jobs keep no state on the workers, so Dask can repeat any of them anywhere, and 
 in the chunks' order. That is why losing a worker cannot change an answer.
 """
 
+import sys
 import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -89,6 +90,18 @@ def scheduler() -> Any:
     if get is base.named_schedulers["threads"]:
         return partial(get, num_workers=base.config.get("num_workers", None) or thread_budget())
     return get
+
+
+def open_client() -> Any:
+    """None inside a worker, where waiting for other tasks could leave no thread to run them."""
+    if (distributed := sys.modules.get("distributed")) is None:
+        return None
+    if getattr(distributed.worker.thread_state, "key", None):
+        return None
+    try:
+        return distributed.default_client()
+    except ValueError:
+        return None
 
 
 def is_dask(value: Any) -> bool:

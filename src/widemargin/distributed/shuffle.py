@@ -4,7 +4,7 @@ Cells travel in batches of neighbours, which share much of their overlap. A reco
 frame holds the rows that one chunk has for one batch, as raw bytes, be they dense or sparse.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from scipy import sparse
 from widemargin.data.dataset import Dataset
 from widemargin.data.rows import Rows
 from widemargin.data.tree import Tree
-from widemargin.distributed.chunks import Chunk, scheduler
+from widemargin.distributed.chunks import Chunk, open_client, scheduler
 from widemargin.distributed.dataset import ChunkedDataset, Sample, used_rows
 from widemargin.runtime.arrays import Array, Indices
 from widemargin.runtime.progress import Progress
@@ -56,16 +56,30 @@ def map_cells(
     with dask.config.set({"dataframe.convert-string": False}):
         frame = dd.from_delayed(pieces, _frame([]), verify_meta=False)
         results = [*map(apply, frame.shuffle("batch", npartitions=count).to_delayed())]
-    progress.expect(1)
-    found = {
-        cell: result
-        for part in dask.compute(*results, scheduler=scheduler())
-        for cell, result in part
-    }
-    progress.finish(0)
+    found = {cell: result for part in _as_they_end(results, progress) for cell, result in part}
     if len(found) < tree.n_cells:
         raise ValueError("The rows changed between passes. Call persist() on the data first.")
     return [found[cell] for cell in range(tree.n_cells)]
+
+
+def _as_they_end(tasks: list[Any], progress: Progress) -> Iterator[Any]:
+    """A cluster's results are fetched at once, or they would fill its workers' memory."""
+    import dask
+
+    progress.expect(len(tasks))
+    if (client := open_client()) is None:
+        yield from dask.compute(*tasks, scheduler=scheduler())
+        return
+    from distributed import as_completed
+
+    futures = client.compute(tasks)
+    try:
+        for done, future in enumerate(as_completed(futures)):
+            yield future.result()
+            future.release()
+            progress.finish(done)
+    finally:
+        client.cancel(futures)
 
 
 def _frame(records: list[tuple[Any, ...]]) -> Any:

@@ -1,6 +1,5 @@
 """Cross-validating gammas at a rising sequence of C, on threads or on an open Dask cluster."""
 
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.data.dataset import Dataset
+from widemargin.distributed.chunks import open_client
 from widemargin.kernels.matrix import choose_precision
 from widemargin.models.one_vs_one import Coefficients, PairwiseSupport, class_scores, decisions_from
 from widemargin.models.predictor import Predictor
@@ -205,7 +205,7 @@ def _held_out(family: Family, n_steps: int, paths: Sequence[_Path], test: Indice
 
 def run_trials(study: Study, trials: Sequence[Trial], settings: Settings) -> list[FoldScores]:
     """Folds stay together where they can share a kernel matrix, unless a cluster awaits them."""
-    client, count = _open_client(), max(len(fold.train) for t in trials for fold in t.folds)
+    client, count = open_client(), max(len(fold.train) for t in trials for fold in t.folds)
     may_share = can_store(min(count, 2 * count / study.dataset.n_classes), settings)
     if client is None and (may_share or study.spec.cell_size) and not study.spec.is_primal:
         return _on_threads(study, trials, settings)
@@ -224,18 +224,6 @@ def _on_threads(study: Study, trials: Sequence[Trial], settings: Settings) -> li
 
     # A larger gamma makes more support vectors, and so takes longer.
     return solve_each(run, [t.gamma or 0.0 for t in trials], settings, len(trials))
-
-
-def _open_client() -> Any:
-    """None inside a worker, where waiting for other tasks could leave no thread to run them."""
-    if (distributed := sys.modules.get("distributed")) is None:
-        return None
-    if getattr(distributed.worker.thread_state, "key", None):
-        return None
-    try:
-        return distributed.default_client()
-    except ValueError:
-        return None
 
 
 def _on_cluster(
