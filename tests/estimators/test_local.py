@@ -154,3 +154,15 @@ def test_an_open_search_tries_a_sample_of_the_cells():
     assert isinstance(tuned.best_estimator_, LocalSVC)
     assert tuned.cv_results_["n_rows"].min() < tuned.cv_results_["n_rows"].max() == 2000
     assert tuned.score(NEW, NEW_Y) > 0.94
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+def test_a_fold_may_hold_out_a_whole_cell():
+    line = np.linspace(0, 10, 2000)[:, None]
+    tuned = wm.SVRCV(cell_size=200).fit(line, line[:, 0] / 10)
+    assert np.isfinite(tuned.cv_results_["mean_test_score"]).all()
+
+
+def test_a_class_that_a_cell_lacks_is_rare_there_but_not_impossible():
+    model = LocalSVC(cell_size=500, probability=True, random_state=0).fit(X, Y == "c")
+    assert 1 / 501 <= model.predict_proba([[5.9, 5.9]])[0, 1] < 1 / 100

@@ -19,6 +19,7 @@ def low_limits(monkeypatch):
     monkeypatch.setattr(options, "CHOICE_ROWS", 1000)
     monkeypatch.setattr(fitting, "SCALES_FROM", 1000)
     monkeypatch.setattr(choice, "CELL_SIZE", 200)
+    monkeypatch.setattr(choice, "LEAST_DISTINCT", 1000)
 
 
 def table(kind, n=4000):
@@ -94,3 +95,9 @@ def test_indices_that_a_local_model_never_saw_count(run):
     assert_allclose(
         wm.load("m").signed_distance("test"), expected.signed_distance(wider), atol=1e-3
     )
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+def test_few_distinct_rows_keep_the_exact_model():
+    frame = table("local", 400).sample(4000, replace=True, random_state=0, ignore_index=True)
+    assert "The model is exact, as too few rows are distinct" in str(wm.fit_table(frame, C=10))

@@ -259,7 +259,9 @@ class _Job:
         spec, found = (earlier.spec, earlier.search) if earlier else (self.spec, None)
         if options.tune and not earlier and len(dataset) > 1:
             (sample, groups), searched = self.source.tuning_rows(dataset, fold), spec
-            if spec.cell_size == LARGE_CELL:  # a search on several such cells would take hours
+            if (
+                spec.cell_size or 0
+            ) > LARGE_CELL // 2:  # a search on several such cells would take hours
                 index = np.flatnonzero(sample_turns(sample.codes, FOLDS) < LARGE_CELL)
                 sample, groups, searched = (
                     sample.take(index),

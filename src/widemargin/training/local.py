@@ -17,6 +17,7 @@ from widemargin.models.predictor import LocalModel, Predictor
 from widemargin.runtime.arrays import Array, Indices
 from widemargin.solvers.result import Certificate
 from widemargin.solvers.settings import Settings
+from widemargin.training.calibration import CERTAIN_SLOPE
 from widemargin.training.family import CACHE_SHARES
 from widemargin.training.kernel import KernelTrainer
 from widemargin.training.kernel_data import KernelData
@@ -112,6 +113,8 @@ def fit_cell(
     """`numbers` are its rows' in the whole data."""
     settings = replace(settings, warns=False)
     found = KernelTrainer(cell, cell_spec(spec, cell), settings).fit(None, settings, earlier)
+    if calibration := found.predictor.calibration:  # a class that is absent here is only rare
+        calibration.slopes[calibration.slopes == CERTAIN_SLOPE] = np.log(len(cell) + 1)
     return found.renumbered(numbers)
 
 

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from widemargin.data.dataset import Dataset
 from widemargin.runtime.arrays import Indices
 from widemargin.runtime.deadline import OutOfTime
@@ -14,6 +16,7 @@ from widemargin.training.validation import split_sample
 from widemargin.tuning.trials import score_on
 
 SAMPLE_ROWS, HELD_OUT_SHARE = 24_000, 1 / 3
+LEAST_DISTINCT = 3000  # rows; on fewer the scores are noise, and duplicates are solved as one
 LEAST_GAIN = 0.02  # of the error, that makes a dearer model worth its time
 LARGE_CELL = 8 * CELL_SIZE  # stands in for an exact model that would take too long
 
@@ -27,6 +30,10 @@ def choose_model(
     dataset: Dataset, groups: Indices, spec: ModelSpec, settings: Settings, *, may_be_exact: bool
 ) -> tuple[ModelSpec, str]:
     """One like this kernel model, and the reason. All three are fitted to the same sample."""
+    if len(np.unique(groups)) < LEAST_DISTINCT:
+        name, cell_size = ("exact", None) if may_be_exact else ("local", CELL_SIZE)
+        reason = f"The model is {name}, as too few rows are distinct to compare others."
+        return replace(spec, cell_size=cell_size), reason
     train, held_out = split_sample(dataset, groups, SAMPLE_ROWS, HELD_OUT_SHARE)
     linear = replace(spec, kernel="linear").as_primal(is_squared=dataset.classes is not None)
     candidates = {"linear": linear, "local": replace(spec, cell_size=CELL_SIZE), "exact": spec}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.data.dataset import Dataset
+from widemargin.data.tree import sample_of
 from widemargin.distributed.chunks import open_client
 from widemargin.kernels.matrix import choose_precision
 from widemargin.models.one_vs_one import Coefficients, PairwiseSupport, class_scores, decisions_from
@@ -107,14 +108,20 @@ class Study:
         (cells, homes), dataset = self.cells, self.dataset
         spec = replace(with_fixed_class_weights(self.spec, dataset), cell_size=None)
         uses = [np.bincount(fold.train, minlength=len(dataset)) for fold in trial.folds]
+        costs = dataset.costs(spec.class_weight)
         parts: list[list[Any]] = [[] for _ in trial.folds]
         for cell in np.unique(homes[np.concatenate([fold.test for fold in trial.folds])]).tolist():
-            index, folds, wanted = cells[cell], [], []
+            trains, tests, wanted = [], [], []
             for fold, counts, found in zip(trial.folds, uses, parts, strict=True):
                 if len(places := np.flatnonzero(homes[fold.test] == cell)):
-                    train = np.arange(len(index)).repeat(counts[index])
-                    folds.append(Fold(train, index.searchsorted(fold.test[places])))
+                    train = cells[cell].repeat(counts[cells[cell]])
+                    if not costs[train].any():  # the fold holds out the whole cell
+                        train = sample_of(fold.train[costs[fold.train] > 0])
+                    trains.append(train)
+                    tests.append(fold.test[places])
                     wanted.append((found, places))
+            index = np.unique(np.concatenate([*trains, *tests]))
+            folds = [Fold(*map(index.searchsorted, f)) for f in zip(trains, tests, strict=True)]
             study = Study(dataset.take(index), spec, self.scorer)
             results = study._dual_folds(trial._replace(folds=folds), settings)
             for (found, places), result in zip(wanted, results, strict=True):
