@@ -85,6 +85,13 @@ class Tree:
                 waiting += self.children[node].tolist()
         return np.argsort(order)
 
+    def locate(self, rows: Rows) -> Indices:
+        """The cell that answers for each row."""
+        homes = np.empty(len(rows), np.intp)
+        for cell, index in self.cells(rows):
+            homes[index] = cell
+        return homes
+
     def cells(
         self, rows: Rows, index: Indices | None = None, *, overlapping: bool = False
     ) -> Iterator[tuple[int, Indices]]:

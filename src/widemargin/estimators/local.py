@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
 from widemargin.data.rows import Rows
 from widemargin.distributed.collections import lazy_on_dask
 from widemargin.estimators.base import OWN_RULES, Estimator
@@ -39,16 +37,12 @@ class _Local(KernelEstimator):
     def _hold(self, predictor: Predictor) -> None:
         Estimator._hold(self, predictor)
         self._held, self._kernel_to_samples, self.n_cells_ = predictor, None, len(predictor.parts)
-        rows = [part.kernel_model.support.rows for part in predictor.parts if part.kernel_model]
-        self.support_ = np.unique(np.concatenate(rows))
+        self.support_: Any = predictor.support_rows
 
 
 def _cells(predictor: Predictor, rows: Rows, _: int) -> Indices:
     assert predictor.local_model is not None
-    cells = np.empty(len(rows), np.intp)
-    for cell, index in predictor.local_model.tree.cells(rows):
-        cells[index] = cell
-    return cells
+    return predictor.local_model.tree.locate(rows)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -124,9 +124,8 @@ class CpuBlock(RowBlock):
         )
 
     def block(self, targets: Any, workers: Workers = SERIAL) -> Array:
-        store, edges = np.empty((len(self), len(targets)), self.precision), np.array([0, len(self)])
-        output = Output(edges, store[:0], np.empty((1, 0, 0)), store, np.arange(len(self)))
-        self._evaluate(targets, output, workers)
+        store = np.empty((len(self), len(targets)), self.precision)
+        self._evaluate(targets, Output.for_block(store), workers)
         return store
 
     def product(

@@ -88,9 +88,8 @@ class PrunedBlock(RowBlock):
         return PrunedBlock(self.partition, self.index[places], self.precision, self._is_near)
 
     def block(self, targets: Any, workers: Workers = SERIAL) -> Array:
-        store, edges = np.zeros((len(self), len(targets)), self.precision), np.array([0, len(self)])
-        output = Output(edges, store[:0], np.empty((1, 0, 0)), store, np.arange(len(self)))
-        self._evaluate(targets, output, workers)
+        store = np.zeros((len(self), len(targets)), self.precision)
+        self._evaluate(targets, Output.for_block(store), workers)
         return PrunedBlock._in_given_order(targets, store)
 
     def product(

@@ -55,6 +55,12 @@ class Output(NamedTuple):
         sums = np.zeros((len(ends) - 1, len(table), n_targets))
         return cls(ends, table, sums, *(cache or (np.empty((0, 0), precision), ends[:0])))
 
+    @classmethod
+    def for_block(cls, store: Array) -> "Output":
+        """K itself goes to `store`."""
+        count = len(store)
+        return cls(np.array([0, count]), store[:0], np.empty((1, 0, 0)), store, np.arange(count))
+
     def shaped_sums(self, coefficients: Floats, edges: Indices | None) -> Floats:
         groups = () if edges is None else (len(self.sums),)
         return self.sums.reshape(*groups, *coefficients.shape[:-1], -1)

@@ -120,10 +120,14 @@ class Predictor:
         return self.parts[0].model.n_scores
 
     @property
-    def n_support(self) -> int | None:
+    def support_rows(self) -> Indices | None:
         """The rows that are support vectors, in any cell."""
         rows = [part.kernel_model.support.rows for part in self.parts if part.kernel_model]
-        return len(np.unique(np.concatenate(rows))) if rows else None
+        return np.unique(np.concatenate(rows)) if rows else None
+
+    @property
+    def n_support(self) -> int | None:
+        return None if (rows := self.support_rows) is None else len(rows)
 
     @property
     def has_probabilities(self) -> bool:

@@ -290,11 +290,10 @@ class _Job:
     def _learn_scales(self, fold: int | None, settings: Settings) -> Floats:
         spec, count = self.spec, len(self.schema.number_names)
         is_wanted = self.options.tune and self.options.standardises and self.options.gamma is None
-        encoding = self._encoding(self.profiles[fold])
-        is_possible = (
-            spec.function and spec.function.decays and encoding.encoder.width <= MAX_COLUMNS
-        )
-        if not (is_wanted and is_possible and self.n_rows >= SCALES_FROM and count > 1):
+        is_possible = spec.function and spec.function.decays and count > 1
+        if not (is_wanted and is_possible and self.n_rows >= SCALES_FROM):
+            return np.ones(1)
+        if (encoding := self._encoding(self.profiles[fold])).encoder.width > MAX_COLUMNS:
             return np.ones(1)
         settings.progress.begin("Learning scales")
         limited = replace(settings, deadline=settings.deadline.share(SCALES_SHARE).cutoff())

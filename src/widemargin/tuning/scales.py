@@ -63,8 +63,9 @@ def scaled(dataset: Dataset, factors: Floats) -> Dataset:
 def _mean_square_slopes(predictor: Predictor, rows: Rows) -> Floats:
     """Summed over the scores. The gradient of Σ aᵢK(sᵢ, x) is 2γ Σ aᵢK(sᵢ, x)(sᵢ - x)."""
     local, total = predictor.local_model, np.zeros(rows.n_columns)
-    for cell, index in local.tree.cells(rows) if local else [(0, np.arange(len(rows)))]:
-        model = predictor.parts[cell].kernel_model
+    assert local is not None
+    for cell, index in local.tree.cells(rows):
+        model = local.cells[cell].kernel_model
         if not (model and model.embedding and model.vectors):
             continue
         sides = (model.vectors, np.arange(len(model.vectors))), (rows, index)

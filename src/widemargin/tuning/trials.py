@@ -98,10 +98,7 @@ class Study:
         The tree knows no targets, so one serves all the folds.
         """
         tree, cells = cells_of(self.dataset, self.spec)
-        homes = np.empty(len(self.dataset), np.intp)
-        for cell, index in tree.cells(self.dataset.rows):
-            homes[index], cells[cell] = cell, np.union1d(cells[cell], index)
-        return cells, homes
+        return cells, tree.locate(self.dataset.rows)
 
     def _local_folds(self, trial: Trial, settings: Settings) -> Iterator["_Results"]:
         """Only the cells that answer for some held-out row are fitted."""
