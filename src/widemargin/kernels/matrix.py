@@ -37,6 +37,10 @@ class RowBlock(ABC):
     @abstractmethod
     def restrict(self, places: Indices | slice) -> RowBlock: ...
 
+    def is_near(self, sources: RowBlock) -> Array:
+        """For each of these rows, False if all its values with those sources are skipped."""
+        return np.ones(len(self), bool)
+
     @abstractmethod
     def block(self, targets: RowBlock, workers: Workers = SERIAL) -> Array:
         """K itself."""

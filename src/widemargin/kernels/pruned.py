@@ -79,13 +79,16 @@ class PrunedBlock(RowBlock):
     ) -> None:
         """As targets, these rows meet the sources' cells that `is_near` names for their own."""
         self.partition, self.index, self.precision = partition, index, precision
-        self._is_near, self._cell_of = is_near, partition.cell_of[index]
+        self._is_near, self._cell_of = is_near, partition.cell_of.take(index)
 
     def __len__(self) -> int:
         return len(self.index)
 
     def restrict(self, places: Indices | slice) -> PrunedBlock:
         return PrunedBlock(self.partition, self.index[places], self.precision, self._is_near)
+
+    def is_near(self, sources: Any) -> Array:
+        return np.asarray(self._is_near[:, sources._cell_of].any(axis=1).take(self._cell_of))
 
     def block(self, targets: Any, workers: Workers = SERIAL) -> Array:
         store = np.zeros((len(self), len(targets)), self.precision)
