@@ -5,9 +5,11 @@ frame holds the rows that one chunk has for one batch, as raw bytes, be they den
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import numpy as np
 from scipy import sparse
@@ -25,6 +27,7 @@ Result = TypeVar("Result")
 
 BATCH_ENTRIES = 1 << 20  # of rows, before the overlap adds to them
 LEAST_BATCHES = 16
+RELEASE_MILLISECONDS = 500
 _TYPES = {
     "numbers": np.int64,
     "targets": np.float64,
@@ -74,12 +77,41 @@ def _as_they_end(tasks: list[Any], progress: Progress) -> Iterator[Any]:
 
     futures = client.compute(tasks)
     try:
-        for done, future in enumerate(as_completed(futures)):
-            yield future.result()
-            future.release()
-            progress.finish(done)
+        with _releasing_memory(client):
+            for done, future in enumerate(as_completed(futures)):
+                yield future.result()
+                future.release()
+                progress.finish(done)
     finally:
         client.cancel(futures)
+
+
+@contextmanager
+def _releasing_memory(client: Any) -> Iterator[None]:
+    """Allocators keep much of what a shuffle frees. Dask counts that, and would pause for good."""
+    from distributed import WorkerPlugin
+    from tornado.ioloop import PeriodicCallback
+
+    class Release(WorkerPlugin):  # type: ignore[misc]
+        def setup(self, worker: Any) -> None:
+            self.callback = PeriodicCallback(_release_freed_memory, RELEASE_MILLISECONDS)
+            self.callback.start()
+
+        def teardown(self, worker: Any) -> None:
+            self.callback.stop()
+
+    client.register_plugin(Release(), name := f"widemargin-release-{uuid4()}")
+    try:
+        yield
+    finally:
+        client.unregister_worker_plugin(name)
+
+
+def _release_freed_memory() -> None:
+    import pyarrow
+
+    pyarrow.default_memory_pool().release_unused()
+    pyarrow.system_memory_pool().release_unused()
 
 
 def _frame(records: list[tuple[Any, ...]]) -> Any:
