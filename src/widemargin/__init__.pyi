@@ -20,6 +20,8 @@ from .estimators.local import LocalSVR as LocalSVR
 from .estimators.persistence import load as load
 from .estimators.persistence import save as save
 from .estimators.persistence import to_sklearn as to_sklearn
+from .estimators.table import TableClassifier as TableClassifier
+from .estimators.table import TableRegressor as TableRegressor
 from .estimators.tuned import SVCCV as SVCCV
 from .estimators.tuned import SVRCV as SVRCV
 from .geometry.hyperplane import Hyperplane as Hyperplane

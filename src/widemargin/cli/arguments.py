@@ -44,13 +44,27 @@ def _add_fit(parser: ArgumentParser) -> None:
     add("-o", "--output", metavar="MODEL", help="save the model here")
     add("--report", metavar="OUT.html", help="explain the model on one offline page")
     add("--show-cells", action="store_true", help="let the report show rows' own values")
-    add("--tune", action="store_true", help="search for C and gamma, or for the one not given")
-    add("--task", choices=["classify", "regress"], help="default: what the target suggests")
+    add("--tune", action="store_true", help="learn the columns' scales, and search for C and gamma")
+    add(
+        "--task",
+        choices=["classify", "regress", "anomaly"],
+        help="default: what the target suggests",
+    )
     _add_columns(parser, "--keep", "use a column though it looks like an ID")
     _add_columns(parser, "--categorical", "take a column for categories, whatever it holds")
+    _add_columns(parser, "--text", "take a column for free text")
     add("--quiet", dest="verbose", action="store_false", help="show no progress")
+    add = parser.add_argument_group("the score").add_argument
+    add(
+        "--metric",
+        metavar="NAME",
+        help="accuracy, balanced_accuracy, f1, roc_auc, average_precision, log_loss, r2 or mae",
+    )
+    add("--group", metavar="COL", help="hold out whole groups; the column is no feature")
+    add("--time", metavar="COL", help="hold out the latest rows")
+    add("--test", metavar="FILE", help="score on this file, and hold out no rows")
     add = parser.add_argument_group("the model").add_argument
-    add("--kernel", help="rbf, linear, poly, sigmoid or tanimoto (default: by the data)")
+    add("--kernel", help="rbf, laplace, linear, poly, sigmoid or tanimoto (default: by the data)")
     add(
         "--hard", action="store_true", help="the exact hard margin; linear unless --kernel is given"
     )
@@ -62,8 +76,9 @@ def _add_fit(parser: ArgumentParser) -> None:
     add(
         "--epsilon",
         type=float,
-        help="the tube's half width, in the target's standard deviations (default: 0.1)",
+        help="the tube's half width, in standard deviations (default: 0.1, or 0.02 if tuned)",
     )
+    add("--nu", type=float, help="the share of rows to flag as anomalies (default: 0.05)")
     add("--class-weight", metavar="WEIGHTS", type=_weights, help="balanced, or such as yes=5,no=1")
     add("--probability", "--probabilities", action="store_true", help="calibrate probabilities")
     add(

@@ -8,7 +8,7 @@ from typing import Any
 from widemargin.cli.inputs import check_outputs, cluster, reading_of
 from widemargin.cli.inspect import describe, print_json
 from widemargin.files.atomic import check_not_data
-from widemargin.files.parquet_set import find_parts, is_set
+from widemargin.files.parquet_set import find_files, find_parts, is_set
 from widemargin.files.reader import read_whole
 from widemargin.runtime.errors import NotSeparableError, UndecidedError, listed
 from widemargin.tables.fitting import fit_batch, fit_parts
@@ -25,7 +25,9 @@ def run(arguments: Namespace) -> int:
     options = Options(**given, reading=reading_of(arguments))
     for name in filter(None, (arguments.output, arguments.report)):
         check_not_data(name)
-    check_outputs([arguments.output, arguments.report], arguments.files)
+    tests = [arguments.test] if arguments.test else []
+    tests = [*map(str, find_files(tests))] if tests and is_set(tests) else tests
+    check_outputs([arguments.output, arguments.report], arguments.files, *tests)
     batch = None if is_set(arguments.files) else read_whole(arguments.files[0], options.reading)
     try:
         with cluster(arguments.scheduler):

@@ -48,6 +48,7 @@ def describe(model: TableModel) -> dict[str, Any]:
         "kernel": predictor.kernel_name,
         **model.settings,
         "probability": predictor.has_probabilities,
+        "threshold": model.threshold,
         "n_features": model.encoder.width,
         "n_support": predictor.n_support,
         "n_cells": predictor.local_model and len(predictor.parts),
@@ -73,17 +74,22 @@ def _gaps(certificate: Certificate) -> dict[str, float]:
 
 def _columns(model: TableModel) -> Iterator[dict[str, Any]]:
     schema, encoder = model.schema, model.encoder
-    dates = {column.name for column in schema.numbers if column.is_date}
-    for name, mean, scale in zip(schema.number_names, encoder.mean, encoder.scale, strict=True):
+    kinds = {column.name: column.kind for column in schema.numbers}
+    for place, name in enumerate(schema.number_names):
         yield {
             "name": name,
-            "kind": "date" if name in dates else "number",
-            "mean": mean,
-            "scale": scale,
+            "kind": kinds.get(name, "number"),
+            "mean": encoder.mean[place],
+            "scale": encoder.scale[place],
+            "derived": [own.kind for own in encoder.derived if own.column == place],
         }
     for place, (column, known) in enumerate(zip(schema.texts, encoder.categories, strict=True)):
         pooled = encoder.pools.get(place, 0.0)
         yield {"name": column.name, "kind": "text", "categories": known, "pooled_share": pooled}
+    for vector in schema.vectors:
+        yield {"name": vector.name, "kind": "vector", "n_features": vector.length}
+    for text, terms in zip(schema.free_texts, encoder.terms, strict=True):
+        yield {"name": text.name, "kind": "free text", "n_features": terms.width}
 
 
 def _column_lines(model: TableModel) -> Iterator[str]:
@@ -94,9 +100,13 @@ def _column_lines(model: TableModel) -> Iterator[str]:
             names = [name or "(missing)" for name in column["categories"]]
             detail = f"{len(names):,} categories: {listed(names, CATEGORIES_SHOWN)}"
             detail += "; and one for the rare ones" * (column["pooled_share"] > 0)
+        elif "n_features" in column:
+            detail = f"{column['n_features']:,} features"
         else:
             detail = f"mean {column['mean']:.4g}, scale {column['scale']:.4g}"
             detail += ", in days since 1970" * (kind == "date")
+            detail += ", in seconds" * (kind == "time of day")
+            detail += "".join(f"; {own}" for own in column["derived"])
         yield f"{column['name']!r:<{width}}  {kind:<6}  {detail}"
     if len(columns) > COLUMNS_SHOWN:
         yield f"and {len(columns) - COLUMNS_SHOWN:,} more columns; --json lists them all."

@@ -83,6 +83,9 @@ def _columns(
     columns = {
         "prediction": pl.Series(spellings).gather(answers) if spellings else pl.Series(answers)
     }
+    if not model.target.name:
+        scores = model.anomaly_scores(rows, threads)
+        columns = {"anomaly": pl.Series(scores > 0), "score": pl.Series(scores)}
     if arguments.probability:
         shares = model.predictor_for(rows).probabilities(rows, threads).T
         columns |= {

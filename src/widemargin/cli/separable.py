@@ -17,6 +17,7 @@ from widemargin.geometry.scaling import ScaleDiagnosis, Scaling, diagnose_scale,
 from widemargin.models.margin import MarginResult, Proof
 from widemargin.solvers.result import Status
 from widemargin.tables.numeric import LabelledRows, as_numbers, read_dataset
+from widemargin.tables.sources import Roles
 from widemargin.tables.streaming import preview_parts
 from widemargin.tables.target import labelled
 from widemargin.training.hard_margin import max_margin
@@ -54,11 +55,11 @@ def run(arguments: Namespace) -> int:
 
 def _open(arguments: Namespace) -> tuple[Any, Any, LabelledRows]:
     """X and y as `max_margin` takes them, and the rows that are in memory."""
-    choices = arguments.target, arguments.drop, reading_of(arguments)
+    reading, roles = reading_of(arguments), Roles(arguments.target, arguments.drop, "classify")
     if not is_set(arguments.files):
-        data = read_dataset(arguments.files[0], *choices)
+        data = read_dataset(arguments.files[0], roles.target, roles.drop, reading)
         return data.rows, data.labels, data
-    seen, tables = preview_parts(parts := find_parts(arguments.files), *choices, "classify")
+    seen, tables = preview_parts(parts := find_parts(arguments.files), roles, reading)
     convert = partial(as_numbers, tuple(labelled(seen.features).columns), seen.target, seen.reading)
     rows, labels, _ = convert(seen.batch)
     n_rows = sum(part.length for part in parts)

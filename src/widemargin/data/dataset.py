@@ -18,6 +18,8 @@ class Dataset:
     targets: Array  # each row's place in `classes`, or the value to predict if there are none
     weights: Floats  # a row of weight 0 counts as absent
     classes: Array | None = None
+    groups: Indices | None = None  # that no split may part; by default each row's copies
+    times: Floats | None = None  # if given, a split holds out rows that come later
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -63,9 +65,10 @@ class Dataset:
         return replace(self, weights=self.weights * np.bincount(index, minlength=len(self)))
 
     def take(self, index: Indices) -> "Dataset":
-        return Dataset(
-            self.rows.take(index), self.targets[index], self.weights[index], self.classes
-        )
+        groups = None if self.groups is None else self.groups[index]
+        times = None if self.times is None else self.times[index]
+        rows, targets, weights = self.rows.take(index), self.targets[index], self.weights[index]
+        return Dataset(rows, targets, weights, self.classes, groups, times)
 
 
 def as_labels(y: Any, n_rows: int) -> Array:

@@ -63,6 +63,13 @@ class Rows:
             return cls(sparse.vstack(list(map(sparse.csr_array, matrices)), "csr"), parts[0].names)
         return cls(np.concatenate(matrices), parts[0].names)
 
+    @classmethod
+    def side_by_side(cls, matrices: Sequence[Any]) -> Rows:
+        """Sparse if any of them is."""
+        if any(map(sparse.issparse, matrices)):
+            return cls(sparse.hstack(list(map(sparse.csr_array, matrices)), "csr"))
+        return cls(np.ascontiguousarray(np.hstack(matrices)))
+
     def column_name(self, column: int) -> str:
         """The column as a message should name it."""
         return f"column {self.names[column]!r}" if self.names else f"column {column}"
@@ -188,9 +195,7 @@ class Rows:
 
     def with_column(self, values: Floats) -> Rows:
         """The same rows with one more column."""
-        if not self.is_sparse:
-            return Rows(np.column_stack([self.matrix, values]))
-        return Rows(sparse.hstack([self.matrix, sparse.csr_array(values[:, None])], "csr"))
+        return Rows.side_by_side([self.matrix, values[:, None]])
 
     def require_width(self, n_columns: int) -> None:
         """Compiled loops check no bounds, so a model calls this before it reads new rows."""

@@ -58,7 +58,9 @@ def map_cells(
     apply = partial(dask.delayed(_apply), dask.delayed((job, read, tree, batch_of), traverse=False))
     with dask.config.set({"dataframe.convert-string": False}):
         frame = dd.from_delayed(pieces, _frame([]), verify_meta=False)
-        results = [*map(apply, frame.shuffle("batch", npartitions=count).to_delayed())]
+        results = [
+            *map(apply, frame.set_index("batch", divisions=[*range(count), count - 1]).to_delayed())
+        ]
     found = {cell: result for part in _as_they_end(results, progress) for cell, result in part}
     if len(found) < tree.n_cells:
         raise ValueError("The rows changed between passes. Call persist() on the data first.")

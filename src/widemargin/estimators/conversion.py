@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from widemargin.data.rows import Rows
+from widemargin.data.rows import Rows, as_rows
 from widemargin.files.model_file import SavedEstimator
+from widemargin.kernels.cpu import CpuBlock
+from widemargin.kernels.row_scaling import RowScaling
 from widemargin.models.export import exportable
 from widemargin.models.kernel import KernelModel
 from widemargin.models.one_vs_one import Coefficients, PairwiseSupport, pair_table
 from widemargin.models.predictor import LinearModel, Predictor
 from widemargin.models.probability import Calibration
+from widemargin.runtime.arrays import Floats
 from widemargin.tables.model import TableModel
 
 _COUNTERPARTS = {"HardMarginSVC": "SVC", "SVCCV": "SVC", "SVRCV": "SVR"}
@@ -52,10 +56,7 @@ def as_sklearn(saved: SavedEstimator) -> Any:
 def _deciding_by(calibration: Calibration, estimator: Any) -> Any:
     """scikit-learn's `SVC` predicts by votes, so it goes inside a class that does otherwise."""
     if calibration.n_classes == 2:
-        options = {"threshold": calibration.threshold, "response_method": "decision_function"}
-        wrapper = FixedThresholdClassifier(estimator, **options)
-        wrapper.estimator_ = estimator
-        return wrapper
+        return _with_threshold(estimator, calibration.threshold)
     # An ensemble of one, with all the rows and columns, takes its member's likeliest class.
     wrapper = BaggingClassifier(estimator, n_estimators=1, bootstrap=False)
     member = copy.copy(estimator)
@@ -74,10 +75,17 @@ def _deciding_by(calibration: Calibration, estimator: Any) -> Any:
 
 def as_pipeline(table: TableModel) -> Any:
     """The target's scale goes into the coefficients."""
-    predictor, scale = table.widest_predictor, table.target_scale
+    predictor, scale = table.widest_predictor.on_features, table.target_scale
     model = (exportable(predictor) if predictor.local_model else predictor).model
     intercepts = model.intercepts * scale + table.target_centre
-    name = "SVR" if predictor.classes is None else "SVC"
+    name = (
+        "SVC"
+        if predictor.classes is not None
+        else "OneClassSVM"
+        if predictor.finds_outliers
+        else "SVR"
+    )
+    steps = [FunctionTransformer(table.transform)]
     parameters: dict[str, Any] = table.settings | {"kernel": predictor.kernel_name}
     if isinstance(model, LinearModel) and predictor.calibration:
         # Only the kernel classes have LIBSVM's probabilities.
@@ -90,8 +98,44 @@ def as_pipeline(table: TableModel) -> Any:
         predictor = replace(
             predictor, kernel_model=replace(model, support=support, intercepts=intercepts)
         )
+    if predictor.kernel_name == "laplace":
+        step, predictor = _as_precomputed(predictor)
+        steps.append(step)
+    if (calibration := predictor.calibration) and table.threshold is not None:
+        predictor = replace(predictor, calibration=replace(calibration, decides=False))
     estimator = as_sklearn(SavedEstimator(name, parameters, predictor, {}))
-    return make_pipeline(FunctionTransformer(table.transform), estimator)
+    if table.threshold is not None:
+        estimator = _with_threshold(estimator, table.threshold)
+    return make_pipeline(*steps, estimator)
+
+
+def _as_precomputed(predictor: Predictor) -> tuple[Any, Predictor]:
+    """scikit-learn lacks this kernel. So one step gives its values, and the model takes those."""
+    model = predictor.kernel_model
+    assert model is not None
+    assert model.embedding is not None
+    assert model.vectors is not None
+    # With no support vectors, a column of zeros still gives the rows' number.
+    vectors = model.vectors if len(model.vectors) else Rows(np.zeros((1, predictor.n_columns)))
+    step = FunctionTransformer(partial(_kernel_values, model.embedding, vectors))
+    support = replace(model.support, rows=np.arange(len(model.vectors)))
+    model = replace(model, support=support, vectors=None, embedding=None)
+    return step, replace(predictor, n_columns=len(vectors), kernel_model=model)
+
+
+def _kernel_values(scaling: RowScaling, vectors: Rows, X: Any) -> Floats:
+    one, other = (
+        CpuBlock.of(scaling, own, np.arange(len(own)), np.float64) for own in (as_rows(X), vectors)
+    )
+    return one.block(other)
+
+
+def _with_threshold(estimator: Any, threshold: float) -> Any:
+    wrapper = FixedThresholdClassifier(
+        estimator, threshold=threshold, response_method="decision_function"
+    )
+    wrapper.estimator_ = estimator
+    return wrapper
 
 
 def _by_pairs(model: LinearModel) -> KernelModel:

@@ -197,8 +197,8 @@ class SVC(KernelClassifier):
     C : float, default=1.0
         The cost of a row's hinge loss. Infinity gives the exact hard margin, or raises
         `NotSeparableError`.
-    kernel : {"rbf", "linear", "poly", "sigmoid", "tanimoto", "precomputed"} or callable
-        By default "rbf".
+    kernel : str or callable, default="rbf"
+        "rbf", "laplace", "linear", "poly", "sigmoid", "tanimoto" or "precomputed".
     gamma : {"scale", "auto"} or float, default="scale"
     degree : int, default=3
     coef0 : float, default=0.0
@@ -284,7 +284,8 @@ class HardMarginSVC(KernelClassifier):
 
     Parameters
     ----------
-    kernel : {"linear", "rbf", "poly", "tanimoto", "precomputed"} or callable, default="linear"
+    kernel : str or callable, default="linear"
+        As for `SVC`, but not "sigmoid".
     fit_intercept : bool, default=True
 
     Examples

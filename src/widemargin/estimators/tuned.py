@@ -8,9 +8,17 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    RegressorMixin,
+    TransformerMixin,
+    clone,
+    is_classifier,
+)
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
+from sklearn.pipeline import make_pipeline
 from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.metaestimators import available_if
 
@@ -21,15 +29,26 @@ from widemargin.distributed.collections import collected
 from widemargin.estimators.base import OWN_RULES, Estimator, score
 from widemargin.estimators.kernel import SVC, SVR, has_probabilities, wants_probabilities
 from widemargin.estimators.local import LocalSVC, LocalSVR
-from widemargin.estimators.validation import check_dataset
+from widemargin.estimators.validation import check_dataset, check_rows
 from widemargin.files.model_file import SavedEstimator
 from widemargin.kernels.functions import KINDS
+from widemargin.models.scales import Scales
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import warn
 from widemargin.runtime.threads import cached_property
-from widemargin.training.spec import POSITIVE, RULES, Kind, ModelSpec, ParameterRule, either, one_of
+from widemargin.training.spec import (
+    BOOLEAN,
+    POSITIVE,
+    RULES,
+    Kind,
+    ModelSpec,
+    ParameterRule,
+    either,
+    one_of,
+)
 from widemargin.training.validation import Fold
 from widemargin.tuning.result import CVResult, Search
+from widemargin.tuning.scales import learn_scales
 from widemargin.tuning.search import search
 from widemargin.tuning.trials import Outcome, Study, plain_scorer
 
@@ -59,11 +78,13 @@ class _Tuned(Estimator):
     tol: float = 1e-3
     cache_size: float = 200
     cell_size: int | None = None
+    learn_scales: bool = False
 
     _own_rules: ClassVar[dict[str, ParameterRule]] = OWN_RULES | {
         "Cs": _GRID,
         "gammas": _GRID,
         "kernel": one_of(*KINDS),
+        "learn_scales": BOOLEAN,
         "cell_size": either(one_of(None), RULES["cell_size"]),
         "scoring": (lambda v: callable(v) or isinstance(v, str | None), "None, a name or a scorer"),
     }
@@ -88,13 +109,16 @@ class _Tuned(Estimator):
                     self.scoring or "accuracy", template, sample_weight is not None
                 )
             folds = self._folds(dataset.rows, labels, groups)
-            found = search(Study(dataset, spec, scorer), folds, settings, self.Cs, self.gammas)
+            learned = learn_scales(dataset, spec, folds, settings) if self.learn_scales else None
+            scales, study = learned.scales if learned else None, Study(dataset, spec, scorer)
+            found = search(study, folds, settings, self.Cs, self.gammas, learned)
             for caution in found.cautions:
                 warn(caution)
             best = self._plain().set_params(**_parameters(found.best))
             best.max_time = self.max_time and max(settings.deadline.seconds_left, 1e-9)
-            best.fit(X, labels, sample_weight).set_params(max_time=self.max_time)
-            draft._hold_search(best, found)
+            features = scales.apply(dataset.rows).matrix if scales else X
+            best.fit(features, labels, sample_weight).set_params(max_time=self.max_time)
+            draft._hold_search(best, found, scales)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -129,10 +153,10 @@ class _Tuned(Estimator):
             folds = [Fold(places[train], places[test]) for train, test in splits]
         else:
             folds = [
-                Fold(*(places[np.isin(leaders, dealt[side])] for side in sides))
-                for sides in splitter.split(dealt, labels[dealt])
+                Fold(places[np.isin(leaders, dealt[train])], places[np.isin(leaders, dealt[test])])
+                for train, test in splitter.split(dealt, labels[dealt])
             ]
-        if not folds or not all(len(part) for fold in folds for part in fold):
+        if not folds or not all(len(part) for fold in folds for part in fold[:2]):
             raise ValueError("cv must give at least one split, with rows on both sides of each.")
         return folds
 
@@ -145,15 +169,25 @@ class _Tuned(Estimator):
                 )
         return super()._spec()
 
-    def _hold_search(self, best: Any, found: Search) -> None:
-        self._search, self.best_estimator_ = found, best
+    def _hold_search(self, best: Any, found: Search, scales: Scales | None) -> None:
+        self._search, self._scales, self._svm = found, scales, best
+        self.best_estimator_ = best
+        if scales:
+            names = vars(self).get("feature_names_in_")
+            self.best_estimator_ = make_pipeline(ScalesTransformer(scales, names), best)
         self.best_params_, self.best_score_ = _parameters(found.best), found.best.mean
         self.best_index_, self.cv_results_ = found.tried.index(found.best), _results(found.tried)
         self._hold(best._predictor())
 
     def _saved(self) -> SavedEstimator:
-        own = {"name": type(self).__name__, "parameters": self._storable_parameters()}
-        return replace(self._best._saved(), search=self._search, **own)  # type: ignore[no-any-return]
+        own: dict[str, Any] = {
+            "name": type(self).__name__,
+            "parameters": self._storable_parameters(),
+        }
+        self._require_fitted()
+        saved = self._svm._saved()
+        own |= {"predictor": saved.predictor.behind(self._scales), "search": self._search}
+        return replace(saved, feature_names=vars(self).get("feature_names_in_"), **own)  # type: ignore[no-any-return]
 
     def _restore(self, saved: SavedEstimator) -> None:
         if saved.search is None:
@@ -161,9 +195,44 @@ class _Tuned(Estimator):
         for name in {"Cs", "gammas", "cv", "scoring"} - set(saved.parameters):
             setattr(self, name, Unsaved())
         best = self._plain().set_params(**_parameters(saved.search.best))
-        best._restore(saved)
+        scales, names = saved.predictor.scales, saved.feature_names
+        best._restore(
+            replace(
+                saved,
+                predictor=saved.predictor.on_features,
+                feature_names=None if scales else names,
+            )
+        )
         super()._restore(replace(saved, attributes={}))
-        self._hold_search(best, saved.search)
+        self._hold_search(best, saved.search, scales)
+
+
+@dataclass(eq=False, repr=False)
+class ScalesTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Scales that a search has learned, as a step of a pipeline. `fit` does not change them."""
+
+    scales: Scales
+    feature_names: Array | None = None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.scales.n_columns
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if self.feature_names is None:
+            raise AttributeError("feature_names_in_")
+        return self.feature_names
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        return self
+
+    def transform(self, X: Any) -> Any:
+        (rows := check_rows(self, collected(X)[0], reset=False)).require_finite()
+        return self.scales.apply(rows).matrix
 
 
 def _labels(dataset: Dataset, targets: Array) -> Array:
@@ -203,6 +272,9 @@ class SVCCV(ClassifierMixin, _Tuned):  # type: ignore[misc]
         As in scikit-learn; by default accuracy. `score` is accuracy regardless.
     cell_size : int, optional
         Tune a `LocalSVC` with such cells. An axis left out is then searched on a sample of them.
+    learn_scales : bool, default=False
+        Learn each column's scale within each fold, as `widemargin fit --tune` does with
+        ``kernel="laplace"``. `best_estimator_` is then a pipeline that starts with their mean.
 
     Attributes
     ----------

@@ -11,6 +11,7 @@ from widemargin.files.table import Table
 _TRUTH = {"true": "1", "false": "0"}
 _MISSING = f"^(?i:{'|'.join(map(pl.escape_regex, MISSING))})$"
 _EXPONENT = r"([eE][-+]?\d+)?"
+_ENTRY = rf"-?\d+\.?\d*{_EXPONENT}"
 
 _PARTS = r"^(?<day>.*?)(?:[t ,]+(?<clock>\d{1,2}:\d\d.*))?$"
 # Two digits make a year only in the forms that version numbers and codes do not take.
@@ -133,6 +134,26 @@ def parse_dates(cells: pl.Series, *, day_first: bool) -> pl.Series:
     time = _first_fit("clock", [f"%F {form}%#z" for form in _CLOCKS])
     days = date.dt.epoch("d") + pl.col("is_next_day") + time.dt.epoch("us") / 86_400e6
     return texts.select(pl.when(date.dt.year() >= FIRST_YEAR).then(days)).to_series().alias("")
+
+
+def parse_clocks(cells: pl.Series) -> pl.Series:
+    """Seconds since midnight, or null for no time of day. Numbers are seconds already."""
+
+    def parse(cells: pl.Series) -> pl.Series:
+        clocks = cells.str.to_lowercase().str.replace_all(" ", "").str.replace("^24:", "0:")
+        times = pl.coalesce(pl.lit(clocks).str.to_time(form, strict=False) for form in _CLOCKS)
+        return pl.select(times.cast(pl.Int64) / 1e9).to_series().alias("")
+
+    return by_value(cells, parse) if cells.dtype == pl.String else parse_numbers(cells)
+
+
+def parse_vectors(cells: pl.Series) -> pl.Series:
+    """Lists of floats, or null for no vector. As text, one is numbers in square brackets."""
+    if cells.dtype.is_nested():
+        return cells.cast(pl.List(pl.Float64), strict=False)
+    texts = cells.cast(pl.String)
+    is_vector = texts.str.contains(rf"^\[\s*{_ENTRY}([,\s]+{_ENTRY})+\s*\]$").fill_null(False)
+    return texts.set(~is_vector, None).str.extract_all(_ENTRY).cast(pl.List(pl.Float64))
 
 
 def _first_fit(name: str, formats: list[str]) -> pl.Expr:

@@ -48,7 +48,8 @@ def read_sheet(data: bytes, reading: Reading, expected: Expected) -> Table:
     shown = {name: partial(_shown, cells[k]) for k, name in names.items()}
     n_blank = int(lines[-1]) - layout.lines_before - len(lines)
     dialect = Dialect(has_header=any(layout.names))
-    return Table(named, lines, shown=shown, dialect=dialect, n_blank=n_blank)
+    clocks = frozenset(name for k, name in names.items() if time in map(type, cells[k]))
+    return Table(named, lines, clocks=clocks, shown=shown, dialect=dialect, n_blank=n_blank)
 
 
 def _is(row: list[Any], names: list[str]) -> bool:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import time
 from numbers import Real
 from typing import Any
 
@@ -70,6 +71,7 @@ class Table:
     is_typed: bool = False  # a frame, whose rows count from 0; lines of a text file count from 1
     categorical: frozenset[str] = frozenset()  # the columns that the source declares so
     strings: frozenset[str] = frozenset()  # those declared as text, which is never numbers
+    clocks: frozenset[str] = frozenset()  # those declared as times of day, which are in seconds
     # A sheet's typed columns as they are shown, which is how they read if taken for categories.
     shown: Mapping[str, Callable[[], pl.Series]] = field(default_factory=dict)
     dialect: Dialect = Dialect()
@@ -143,7 +145,8 @@ def table_of(frame: Any, first_row: int = 0) -> Table:
     }
     kinds = {name: str(getattr(values, "dtype", "")).lower() for name, values in given}
     categorical = frozenset(name for name in kinds if kinds[name].startswith(("categor", "enum")))
-    return Table(columns, first_row + np.arange(lengths.pop()), True, categorical)
+    clocks = frozenset(name for name, series in pairs if series.dtype == pl.Time)
+    return Table(columns, first_row + np.arange(lengths.pop()), True, categorical, clocks=clocks)
 
 
 def stripped(cells: pl.Series) -> pl.Series:
@@ -155,17 +158,36 @@ def _series(values: Any) -> pl.Series:
     if isinstance(values, pl.Series):
         return values
     array = np.asarray(values, object) if isinstance(values, list) else np.asarray(values)
+    if array.ndim == 2:
+        return _vectors(list(array))
     if array.ndim != 1:
-        raise ValueError("Each column must be a sequence of single values.")
+        raise ValueError("Each column must be a sequence of single values, or of vectors.")
     if array.dtype.kind in "mM":
         return pl.Series(array.astype(f"{array.dtype.kind}8[us]"))
     if array.dtype.kind in "fiub":
         return pl.Series(array.astype(np.float64) if array.dtype.kind == "f" else array)
-    is_null = np.asarray(values.isna() if hasattr(values, "isna") else np.equal(array, None))  # type: ignore[call-overload]
+    is_null = np.asarray(
+        values.isna() if hasattr(values, "isna") else [v is None for v in array], bool
+    )
     present = array[~is_null].tolist()
-    is_numeric = all(issubclass(kind, Real | np.bool_) for kind in set(map(type, present)))
-    cells = pl.Series(np.array(present)) if is_numeric else pl.Series(list(map(str, present)))
+    kinds = set(map(type, present))
+    if all(issubclass(kind, Real | np.bool_) for kind in kinds):
+        cells = pl.Series(np.array(present))
+    elif kinds <= {list, tuple, np.ndarray}:
+        cells = _vectors(present)
+    else:
+        cells = pl.Series(present if kinds == {time} else list(map(str, present)))
     return cells.gather(pl.Series((~is_null).cumsum() - 1).set(pl.Series(is_null), None))
+
+
+def _vectors(cells: list[Any]) -> pl.Series:
+    """Those that are not numbers stay text."""
+    try:
+        return pl.Series(
+            [np.asarray(cell, np.float64).ravel() for cell in cells], dtype=pl.List(pl.Float64)
+        )
+    except (TypeError, ValueError):
+        return pl.Series(list(map(str, cells)))
 
 
 def _plain(cells: pl.Series) -> pl.Series:

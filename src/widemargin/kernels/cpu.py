@@ -37,6 +37,7 @@ class CpuMatrix(KernelMatrix):
         self.scaling, self.rows = scaling, rows
         self.row_entries = scaling.row_entries(rows)
         self.is_cheap = self.row_entries < CACHE_FROM
+        self.is_smooth = scaling.kernel.function.is_smooth
 
     @cached_property
     def _half_norms(self) -> Floats:

@@ -13,7 +13,7 @@ import numpy as np
 
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.jit import jit_inner, jit_part
-from widemargin.runtime.simd import exp2, tiny
+from widemargin.runtime.simd import epsilon, exp2, sqrt, tiny
 
 LOG2_E = math.log2(math.e)
 # A distance formed from inner products is off by roundoff × the rows' squared norms. So two rows
@@ -41,7 +41,8 @@ class Kernel(NamedTuple):
     @property
     def row_scale(self) -> float:
         """What rows are multiplied by, so that gamma is already in their inner products."""
-        return math.sqrt(self.function.gamma_factor * self.parameters.get("gamma", 1.0))
+        function, gamma = self.function, self.parameters.get("gamma", 1.0)
+        return math.sqrt(function.gamma_factor * gamma**function.gamma_power)
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,11 @@ class KernelFunction:
     error_bounds: Callable[[Kernel, Floats], Floats]
     parameters: tuple[str, ...] = ()
     gamma_factor: float = 1.0
+    gamma_power: int = 1  # of gamma, that multiplies inner products
     # The size of a constant in the formula, beside which small inner products lose their digits.
     offset: Callable[[Kernel], float] = lambda _: 0.0
     is_bounded: bool = False  # by ±1
+    is_smooth: bool = True  # if not, its error bounds fail between rows that are nearly equal
     uses_norms: bool = False  # so that a column counts even where every support vector is 0
     # Given for a kernel that decays with the distance, and depends on nothing else.
     of_squared_distances: Callable[[Kernel, Floats], Floats] | None = None
@@ -66,6 +69,10 @@ class KernelFunction:
     @property
     def decays(self) -> bool:
         return self.of_squared_distances is not None
+
+    def gamma_for(self, variance: float) -> float:
+        """The usual one, for rows with this total variance."""
+        return float((1 / (variance or 1.0)) ** (1 / self.gamma_power))
 
 
 @jit_part
@@ -99,6 +106,13 @@ def _tanimoto(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) ->
     """Written as 1 less the distance, so that two all-zero rows get 1, as any equal rows do."""
     union = 2 * (half_norm + half_norms) - products
     return 1 - (union - products) / (union + tiny(union))
+
+
+@jit_part
+def _laplace(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) -> Any:
+    """The root would magnify the rounding left between equal rows, so that is taken off first."""
+    sums = half_norm + half_norms
+    return exp2(0 - sqrt(sums * (1 - 4 * epsilon(sums)) - products))
 
 
 def _power_errors(squares: Floats, power: int) -> Floats:
@@ -154,6 +168,19 @@ FUNCTIONS = (
         is_bounded=True,
         uses_norms=True,
         may_standardise=False,
+    ),
+    KernelFunction(
+        "laplace",
+        _laplace,
+        lambda _, half_norms: 1 + 8 * np.minimum(half_norms, 2 * FAR[np.float32]) ** 0.5,
+        parameters=("gamma",),
+        gamma_factor=2 * LOG2_E**2,
+        gamma_power=2,
+        offset=lambda _: 1e-3,
+        is_bounded=True,
+        is_smooth=False,
+        uses_norms=True,
+        of_squared_distances=lambda kernel, d: np.exp(-np.minimum(kernel.gamma * d**0.5, 700)),
     ),
 )
 KINDS = {function.name: kind for kind, function in enumerate(FUNCTIONS)}

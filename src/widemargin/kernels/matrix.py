@@ -76,6 +76,7 @@ class KernelMatrix(ABC):
     is_cheap: bool  # whether a value is recomputed sooner than it is fetched from a cache
     is_local = False  # whether a row acts only on its neighbours
     is_pruned = False
+    is_smooth = True  # whether `error_bounds` holds between any two rows
 
     def pruned(self, negligible: float) -> KernelMatrix:
         """A matrix that skips values up to this size, if it can tell where they are."""

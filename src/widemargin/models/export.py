@@ -23,6 +23,11 @@ def exportable(predictor: Predictor) -> Predictor:
             "Neither LIBSVM nor scikit-learn has a model with an SVM for each cell. "
             "Save it in widemargin's own format."
         )
+    if predictor.scales:
+        raise ValueError(
+            "Neither LIBSVM's format nor scikit-learn's SVMs have a place for learned scales. "
+            "Save the model in widemargin's own format."
+        )
     model, calibration = predictor.kernel_model, predictor.calibration
     if model is not None and model.planes is not None:
         _require_exact_sums(model)

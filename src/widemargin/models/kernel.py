@@ -81,8 +81,8 @@ class KernelModel:
         work_each = max(1, self.vectors.n_entries + 20 * len(self.vectors))
         length = max(CHUNK_ROWS, int(CHUNK_WORK / work_each))
         length = min(length, max(64, CHUNK_VALUES // len(self.intercepts)))
-        score = self._scores
-        if signs_only and len(chosen) > 1 and self._matrix.scaling.kernel.function.decays:
+        score, function = self._scores, self._matrix.scaling.kernel.function
+        if signs_only and len(chosen) > 1 and function.decays and function.is_smooth:
             index = np.arange(len(self.vectors))
             if (
                 choose_precision(

@@ -14,6 +14,7 @@ from widemargin.data.tree import Tree
 from widemargin.models.kernel import KernelModel
 from widemargin.models.one_vs_one import decisions_from, leads, pair_table
 from widemargin.models.probability import Calibration
+from widemargin.models.scales import Scales
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.threads import Workers, cached_property, single_threaded_blas
 from widemargin.solvers.result import Certificate
@@ -76,13 +77,15 @@ class LocalModel:
         return answers[np.concatenate([index for _, index in parts]).argsort()]
 
 
-def _by_cell(method: Method) -> Method:
-    """A local model passes the question on to its cells."""
+def _routed(method: Method) -> Method:
+    """Rows go through any learned scales, and a local model passes them on to its cells."""
 
     @wraps(method)
     def ask(
         predictor: "Predictor", rows: Rows, threads: int = 1, *rest: Any, **options: Any
     ) -> Any:
+        if predictor.scales:
+            rows, predictor = predictor.scales.apply(rows), predictor.on_features
         if predictor.local_model is None:
             return method(predictor, rows, threads, *rest, **options)
 
@@ -109,6 +112,23 @@ class Predictor:
     break_ties: bool = False
     finds_outliers: bool = False
     local_model: LocalModel | None = None
+    scales: Scales | None = None  # from the `n_columns` to the features that the model has
+
+    def behind(self, scales: Scales | None) -> "Predictor":
+        """This model of features, for rows that have yet to go through their scales."""
+        return replace(self, n_columns=scales.n_columns, scales=scales) if scales else self
+
+    @cached_property
+    def on_features(self) -> "Predictor":
+        """The inverse of `behind`."""
+        scales = self.scales
+        return replace(self, n_columns=len(scales.factors), scales=None) if scales else self
+
+    def with_classes(self, classes: Array) -> "Predictor":
+        """Under other names, in the same order."""
+        local = self.local_model
+        local = local and replace(local, cells=[cell.with_classes(classes) for cell in local.cells])
+        return replace(self, classes=classes, local_model=local)
 
     @property
     def parts(self) -> "list[Predictor]":
@@ -152,7 +172,7 @@ class Predictor:
     @property
     def uses_norms(self) -> bool:
         scaling = model.embedding if (model := self.parts[0].kernel_model) else None
-        return scaling is not None and scaling.kernel.function.uses_norms
+        return scaling is not None and not self.scales and scaling.kernel.function.uses_norms
 
     @property
     def kernel_parameters(self) -> dict[str, float]:
@@ -173,7 +193,7 @@ class Predictor:
         model = LocalModel(replace(tree, normals=normals), cells)
         return replace(self, n_columns=self.n_columns + 1, local_model=model)
 
-    @_by_cell
+    @_routed
     def predict(self, rows: Rows, threads: int = 1) -> Array:
         """Each row's place in `classes`, its value, or -1 for an outlier and +1 otherwise."""
         model, calibration = self.model, self.calibration
@@ -190,7 +210,7 @@ class Predictor:
         values = self.scores(rows, threads, signs_only=self.finds_outliers)[:, 0]
         return np.where(values < 0, -1, 1) if self.finds_outliers else values
 
-    @_by_cell
+    @_routed
     def decisions(self, rows: Rows, threads: int = 1) -> Floats:
         """A score for each class, or just one score if there are at most two."""
         if self.linear_model:
@@ -200,13 +220,13 @@ class Predictor:
         n_classes = 1 if self.classes is None else len(self.classes)
         return self.scores(rows, threads, partial(decisions_from, n_classes=n_classes))
 
-    @_by_cell
+    @_routed
     def probabilities(self, rows: Rows, threads: int = 1) -> Floats:
         if self.calibration is None:
             raise ValueError("The model has no probabilities. Fit it again with --probability.")
         return self.scores(rows, threads, self.calibration.probabilities)
 
-    @_by_cell
+    @_routed
     def distances(self, rows: Rows, threads: int = 1) -> Floats:
         """From the boundary, in the kernel's space.
 
@@ -224,12 +244,12 @@ class Predictor:
 
         return self._in_blocks(rows, measure)
 
-    @_by_cell
+    @_routed
     def pair_distances(self, rows: Rows, threads: int = 1) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
             return self.scores(rows, threads) / self.model.norms
 
-    @_by_cell
+    @_routed
     def scores(
         self,
         rows: Rows,

@@ -8,6 +8,7 @@ from scipy import sparse
 from widemargin.kernels.functions import FUNCTIONS
 from widemargin.models.kernel import KernelModel
 from widemargin.models.predictor import LocalModel, Predictor
+from widemargin.models.scales import Scales
 
 
 def require(condition: Any) -> None:
@@ -16,6 +17,9 @@ def require(condition: Any) -> None:
 
 
 def check_predictor(predictor: Predictor) -> None:
+    if predictor.scales:
+        _check_scales(predictor.scales, predictor.n_columns)
+        predictor = predictor.on_features
     classes, width = predictor.classes, predictor.n_columns
     require(width > 0 and (classes is None or (classes.ndim == 1 and len(classes) > 1)))
     models = predictor.kernel_model, predictor.linear_model, predictor.local_model
@@ -36,6 +40,16 @@ def check_predictor(predictor: Predictor) -> None:
         require(weights is None or weights.shape == (n_classes,))
 
 
+def _check_scales(scales: Scales, width: int) -> None:
+    count = scales.curved.size
+    require(scales.n_columns == width > 0 and scales.knots.ndim == 2 and scales.knots.shape[1])
+    require(scales.knots.shape == scales.heights.shape and len(scales.knots) == count)
+    require(scales.owners.shape == scales.lows.shape == scales.highs.shape)
+    for places, limit in ((scales.curved, width), (scales.straight, width), (scales.owners, count)):
+        require(places.ndim == 1 and ((places >= 0) & (places < limit)).all())
+    require(scales.factors.shape == scales.columns.shape and (scales.factors > 0).all())
+
+
 def _check_local_model(model: LocalModel, whole: Predictor) -> None:
     tree, count = model.tree, len(model.cells) - 1
     require(sparse.issparse(tree.normals) and tree.normals.shape == (count, whole.n_columns))
@@ -47,7 +61,7 @@ def _check_local_model(model: LocalModel, whole: Predictor) -> None:
     require(((tree.children < 0) | (tree.children > np.arange(count)[:, None])).all())
     for cell in model.cells:
         require(cell.kernel_model and cell.kernel_model.vectors is not None)
-        require(cell.n_columns == whole.n_columns and not cell.finds_outliers)
+        require(cell.n_columns == whole.n_columns and not (cell.finds_outliers or cell.scales))
         require(np.array_equal(cell.classes, whole.classes))  # type: ignore[arg-type]
         require(cell.has_probabilities == whole.has_probabilities)
         check_predictor(cell)

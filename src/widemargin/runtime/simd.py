@@ -126,11 +126,30 @@ _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
 
 
+def _limit(name: str) -> Any:
+    def limit(_context: Any, simd: Any) -> Any:
+        value = float(getattr(np.finfo(simd.dtype.name), name))
+        return simd.dtype(simd), lambda context, *_: context.get_constant(simd.dtype, value)
+
+    return intrinsic(limit)
+
+
+# In a vector's precision: the smallest normal number, and the step from 1 to the next number.
+tiny, epsilon = _limit("tiny"), _limit("eps")
+
+
 @intrinsic  # type: ignore[untyped-decorator]
-def tiny(_context: Any, simd: Any) -> Any:
-    """The smallest normal number in a vector's precision."""
-    value = float(np.finfo(simd.dtype.name).tiny)
-    return simd.dtype(simd), lambda context, *_: context.get_constant(simd.dtype, value)
+def sqrt(_context: Any, simd: Any) -> Any:
+    """A negative number gives 0."""
+
+    def generate(_context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
+        (x,) = arguments
+        name, kind = f"llvm.sqrt.v{x.type.count}f{simd.dtype.bitwidth}", ir.FunctionType
+        root = cgutils.get_or_insert_function(build.module, kind(x.type, [x.type]), name)
+        zero = x.type(0.0)
+        return build.call(root, [build.select(build.fcmp_ordered("<", x, zero), zero, x)])
+
+    return simd(simd), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -85,25 +85,30 @@ class Audit:
         self.n_rows += len(rows)
         return rows.with_column(others) if others.any() else rows
 
-    def compare(self, batch: Batch, answers: Array) -> None:
-        """Score the class codes or values, if the batch has the truth."""
+    def truths(self, batch: Batch) -> tuple[Array, Array] | None:
+        """If the batch has them, the class codes or values, and for each row whether it has one."""
         table = labelled(batch)
         name = next(iter(table.columns)) if table is not batch else self._truth_column(table)
         if name is None:
-            return
+            return None
         table = replace(table, columns={name: table.columns[name]})
         table = with_missing(table, self._missing, self.reading.decimal)
         if self.target.classes is None:
-            truth = NumberColumn(name).read(table, self.reading)
-            if (is_known := ~np.isnan(truth)).any():
-                self._loss += float(np.sum((truth - answers)[is_known] ** 2))
-                moments = column_moments(Rows(truth[is_known, None]))
-                self._truths.append(Moments(is_known.sum(keepdims=True), *moments))
-        else:
-            truth = self._codes(table.columns[name])
-            is_known = truth != MISSING
-            self._loss += np.count_nonzero(is_known & (truth != answers))
-        self.n_scored += int(is_known.sum())
+            return (values := NumberColumn(name).read(table, self.reading)), ~np.isnan(values)
+        return (codes := self._codes(table.columns[name])), codes != MISSING
+
+    def compare(self, batch: Batch, answers: Array) -> None:
+        """Score the class codes or values, if the batch has the truth."""
+        if not (found := self.truths(batch)):
+            return
+        truths, answers = found[0][found[1]], answers[found[1]]
+        if self.target.classes is not None:
+            self._loss += np.count_nonzero(truths != answers)
+        elif len(truths):
+            self._loss += float(np.sum((truths - answers) ** 2))
+            moments = column_moments(Rows(truths[:, None]))
+            self._truths.append(Moments(np.array([len(truths)]), *moments))
+        self.n_scored += len(truths)
 
     @property
     def score(self) -> float | None:
@@ -181,7 +186,7 @@ class Audit:
         return data if base is None else data.shifted(self.schema.first_index - base)
 
     def _truth_column(self, table: Table) -> str | None:
-        name = table.match(self.target.name)
+        name = table.match(self.target.name) if self.target.name else None
         return None if name in self.schema.expected.names else name
 
     def _inspect(self, table: Table, cells: Cells) -> None:

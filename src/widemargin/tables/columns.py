@@ -1,5 +1,6 @@
 """What each column of a table is, and reading its cells as that."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,11 +9,20 @@ import polars as pl
 from scipy import sparse
 
 from widemargin.data.rows import Rows
-from widemargin.files.cells import by_value, is_day_first, is_missing, parse_dates, parse_numbers
+from widemargin.files.cells import (
+    by_value,
+    is_day_first,
+    is_missing,
+    parse_clocks,
+    parse_dates,
+    parse_numbers,
+    parse_vectors,
+)
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch
 from widemargin.files.table import Dialect, Expected, Reading, Table
 from widemargin.runtime.arrays import Floats, Indices
+from widemargin.tables.text import count_terms, fingerprints
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,11 @@ class NumberColumn:
     is_date: bool = False
     day_first: bool | None = None
     unit: str = ""  # that follows each number
+    is_clock: bool = False  # a time of day, in seconds
+
+    @property
+    def kind(self) -> str:
+        return "date" if self.is_date else "time of day" if self.is_clock else "number"
 
     def read(self, table: Table, reading: Reading, advice: str = "") -> Floats:
         """NaN where a cell is missing. Anything else that is no finite number is an error."""
@@ -29,6 +44,8 @@ class NumberColumn:
             order = reading.day_first
             order = is_day_first(table, name, self.day_first) if order is None else order
             values = parse_dates(cells, day_first=bool(order))
+        elif self.is_clock:
+            values = parse_clocks(cells)
         else:
             has_unit = self.unit and cells.dtype == pl.String
             bare = cells.str.strip_suffix(self.unit).str.strip_chars_end() if has_unit else cells
@@ -37,7 +54,7 @@ class NumberColumn:
         if not (is_usable := np.isfinite(numbers)).all():
             is_stray = ~is_usable & ~is_missing(cells).to_numpy()
             if is_stray[row := int(is_stray.argmax())]:
-                kind = "date" if self.is_date else "finite number"
+                kind = self.kind.replace("number", "finite number")
                 cell = str(cells[row])[:40]
                 raise ValueError(f"{table.place(row, name)}: {cell!r} is not a {kind}.{advice}")
         return numbers
@@ -71,6 +88,36 @@ class TextColumn:
         return keys.set(is_missing(cells) & ~keys.is_in(self.levels).fill_null(False), "")
 
 
+@dataclass(frozen=True)
+class VectorColumn:
+    name: str
+    length: int
+
+    def read(self, table: Table) -> Floats:
+        """NaN where a vector or one of its entries is missing."""
+        cells = table.columns[name := table.find_column(self.name)]
+        vectors = parse_vectors(cells)
+        is_stray = vectors.list.len().ne_missing(self.length) & ~is_missing(cells)
+        if not is_stray.any():
+            values = vectors.list.to_array(self.length).to_numpy()
+            is_stray = pl.Series(np.isinf(values).any(axis=1))
+        if is_stray.any():
+            raise ValueError(
+                f"{table.place(is_stray.arg_true()[0], name)}: this is not a vector of "
+                f"{self.length} finite numbers, as the others are."
+            )
+        return np.asarray(values, np.float64)
+
+
+@dataclass(frozen=True)
+class FreeTextColumn:
+    name: str
+
+    def read(self, table: Table) -> Any:
+        cells = as_text(table.columns[table.find_column(self.name)])
+        return count_terms(cells.set(is_missing(cells), "").str.normalize("NFKC"))
+
+
 def as_text(cells: pl.Series) -> pl.Series:
     return (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String)
 
@@ -93,16 +140,29 @@ class Cells(NamedTuple):
 
     numbers: Any  # an array with NaN for the missing values, or CSR
     texts: list[pl.Series]
+    vectors: Sequence[Floats] = ()
+    terms: Sequence[Any] = ()  # of each column of free text, their counts
 
     def take(self, index: Indices) -> "Cells":
-        return Cells(self.numbers[index], [keys.gather(index) for keys in self.texts])
+        vectors, terms = ([block[index] for block in own] for own in (self.vectors, self.terms))
+        return Cells(
+            self.numbers[index], [keys.gather(index) for keys in self.texts], vectors, terms
+        )
+
+    @property
+    def n_entries(self) -> int:
+        """About how many values their encoding stores."""
+        return sum(block.size for block in (self.numbers, *self.vectors, *self.terms)) + sum(
+            map(len, self.texts)
+        )
 
     def coded(self) -> Rows:
         """Rows that are equal where the cells are. The categories come last, as numbers."""
         if sparse.issparse(self.numbers):
             return Rows(self.numbers)
         codes = (keys.rank("dense").to_numpy() for keys in self.texts)
-        return Rows(np.column_stack([np.nan_to_num(self.numbers, nan=np.pi), *codes]))
+        numbers = (np.nan_to_num(block, nan=np.pi) for block in (self.numbers, *self.vectors))
+        return Rows(np.column_stack([*numbers, *map(fingerprints, self.terms), *codes]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +176,8 @@ class Schema:
     dialect: Dialect = field(default_factory=Dialect)
     is_positional: bool = False  # whether the indices only count the columns, from no known base
     counts_other_indices: bool = False  # in the rows' norms, as LIBSVM does
+    vectors: tuple[VectorColumn, ...] = ()
+    free_texts: tuple[FreeTextColumn, ...] = ()
 
     @property
     def expected(self) -> Expected:
@@ -134,7 +196,8 @@ class Schema:
 
     @property
     def names(self) -> list[str]:
-        return self.number_names + [column.name for column in self.texts]
+        others: tuple[Any, ...] = *self.texts, *self.vectors, *self.free_texts
+        return self.number_names + [column.name for column in others]
 
     def read(self, batch: Batch, reading: Reading, advice: str = "") -> Cells:
         if isinstance(batch, LibsvmData):
@@ -145,7 +208,12 @@ class Schema:
             row[:] = (column.read_complete if self.is_sparse else column.read)(
                 batch, reading, advice
             )
-        return Cells(self._stored(numbers.T), [column.read(batch) for column in self.texts])
+        return Cells(
+            self._stored(numbers.T),
+            [column.read(batch) for column in self.texts],
+            [column.read(batch) for column in self.vectors],
+            [column.read(batch) for column in self.free_texts],
+        )
 
     def other_norms(self, data: LibsvmData) -> Floats:
         """Each row's length in the indices that are not the model's."""

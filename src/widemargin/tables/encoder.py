@@ -10,12 +10,16 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy import sparse
 
+from widemargin.data.duplicates import row_groups
 from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.threads import cached_property
-from widemargin.tables.columns import Cells
-from widemargin.tables.statistics import RobustStatistics
+from widemargin.tables.columns import Cells, Schema
+from widemargin.tables.derived import Derived, periods_of
+from widemargin.tables.statistics import RobustStatistics, Statistics
+from widemargin.tables.text import MAX_TERMS, TermWeights, document_frequencies
 
+OWN_SCALES = 32  # categories of a column that each get a learned scale; more share one
 SPARSE_FROM = 8  # encoded columns for each column of the table
 FAR = 3  # standard deviations beyond the training range
 
@@ -33,6 +37,8 @@ class Profile(NamedTuple):
     categories: list[Counter[str]]
     target: RobustStatistics
     n_rows: int
+    vectors: list[Statistics]
+    terms: list[Any]  # their document frequencies
 
     @classmethod
     def of(cls, cells: Cells, truths: Array) -> "Profile":
@@ -44,12 +50,82 @@ class Profile(NamedTuple):
             categories,
             RobustStatistics.of(truths[:, None] * 1.0),
             X.shape[0],
+            list(map(Statistics.of, cells.vectors)),
+            list(map(document_frequencies, cells.terms)),
         )
+
+
+class Layout(NamedTuple):
+    """Which features there are. It is chosen once, for every fold alike."""
+
+    categories: Sequence[frozenset[str]]  # of each text column, those that are not pooled
+    derived: tuple[Derived, ...] = ()
+    max_terms: int = MAX_TERMS
+
+    @classmethod
+    def choose(
+        cls,
+        schema: Schema,
+        profiles: Sequence[Profile],
+        cells: Cells,
+        truths: Array,
+        *,
+        derives: bool,
+    ) -> "Layout":
+        """The profiles are of all the rows. The cells may be a sample's."""
+        n_rows, categories, derived = (
+            sum(profile.n_rows for profile in profiles),
+            [],
+            list[Derived](),
+        )
+        if cells.texts:
+            firsts = np.unique(row_groups(cells.coded(), len(cells.texts)))
+            categories = [
+                choose_categories(counts, n_rows, keys.gather(firsts), truths[firsts])
+                for counts, keys in zip(_added(profiles), cells.texts, strict=True)
+            ]
+        if derives and schema.numbers:
+            present = sum(profile.statistics.whole.moments.count for profile in profiles)
+            derived += periods_of(schema.numbers, cells.numbers)
+            derived += [
+                Derived(place, "missing")
+                for place, count in enumerate((n_rows - np.asarray(present)).tolist())
+                if count and not is_rare(count, n_rows)
+            ]
+        return cls(categories, tuple(derived))
+
+
+@dataclass(frozen=True, eq=False)
+class VectorScale:
+    """A column of vectors is centred, and has one scale for all its entries."""
+
+    mean: Floats  # fills a missing value
+    centre: Floats
+    scale: float
+
+    @classmethod
+    def learn(cls, parts: Sequence[Statistics], variance: float | None) -> "VectorScale":
+        """For this total variance, or else to leave the vectors as they are."""
+        _, mean, std = Statistics.pooled(parts).moments
+        if variance is None:
+            return cls(mean, 0 * mean, 1.0)
+        return cls(mean, mean, float(np.sqrt(std @ std / min(variance, len(std)))) or 1.0)
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
+    def encode(self, vectors: Floats) -> Floats:
+        return (np.where(np.isnan(vectors), self.mean, vectors) - self.centre) / self.scale
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """The numbers come first, and then each text column's categories and any pool of rare ones."""
+    """The features are the numbers, the categories, the vectors, the terms and the derived ones.
+
+    A text column's pool of rare categories comes after its others. A column of vectors or of free
+    text weighs as much as all the other columns together.
+    """
 
     mean: Floats  # fills a missing value
     centre: Floats
@@ -60,12 +136,15 @@ class Encoder:
     categories: tuple[tuple[str, ...], ...] = ()
     # For each text column with a pool, by its place, the share of the training rows in it.
     pools: dict[int, float] = field(default_factory=dict)
+    vectors: tuple[VectorScale, ...] = ()
+    terms: tuple[TermWeights, ...] = ()
+    derived: tuple[Derived, ...] = ()
 
     @classmethod
     def learn(
         cls,
         profiles: Sequence[Profile],
-        vocabulary: Sequence[frozenset[str]],
+        layout: Layout,
         *,
         standardises: bool,
     ) -> "Encoder":
@@ -80,16 +159,26 @@ class Encoder:
             centre = mean * (is_full & (np.abs(mean) > FAR * spread))
         scale = np.where(spread > 0, spread, 1.0) if standardises else np.ones_like(mean)
         n_rows, categories, pools = sum(profile.n_rows for profile in profiles), [], {}
-        for place, (counts, known) in enumerate(zip(_added(profiles), vocabulary, strict=True)):
+        for place, (counts, known) in enumerate(
+            zip(_added(profiles), layout.categories, strict=True)
+        ):
             kept = {key: count for key, count in counts.items() if key in known}
             categories.append(tuple(sorted(kept)))
             if n_pooled := n_rows - sum(kept.values()):
                 pools[place] = n_pooled / n_rows
         least, most = low - FAR * spread, high + FAR * spread
         is_capped = pooled.has_outliers & standardises
-        return cls(
-            mean, centre * standardises, scale, least, most, is_capped, tuple(categories), pools
+        weight = max(1, len(mean) + len(categories))
+        vectors = tuple(
+            VectorScale.learn(parts, weight if standardises else None)
+            for parts in zip(*(profile.vectors for profile in profiles), strict=True)
         )
+        terms = tuple(
+            TermWeights.learn(parts, n_rows, layout.max_terms, weight**0.5)
+            for parts in zip(*(profile.terms for profile in profiles), strict=True)
+        )
+        numbers = mean, centre * standardises, scale, least, most, is_capped
+        return cls(*numbers, tuple(categories), pools, vectors, terms, layout.derived)
 
     @classmethod
     def identity(cls, width: int) -> "Encoder":
@@ -98,14 +187,24 @@ class Encoder:
         return cls(mean, centre, scale, least, most, np.zeros(width, bool))
 
     @cached_property
-    def edges(self) -> Indices:
-        """Where each column of the table starts among the encoded ones, and where the last ends."""
-        widths = (len(known) + (k in self.pools) for k, known in enumerate(self.categories))
-        return np.cumsum([0, *[1] * len(self.mean), *widths])
+    def owners(self) -> Indices:
+        """For each feature, its column's place among the schema's names."""
+        widths = [len(known) + (k in self.pools) for k, known in enumerate(self.categories)]
+        widths += [block.width for block in (*self.vectors, *self.terms)]  # type: ignore[attr-defined]
+        derived = [own.column for own in self.derived for _ in range(own.width)]
+        others = len(self.mean) + np.arange(len(widths)).repeat(widths)
+        return np.concatenate([np.arange(len(self.mean)), others, np.array(derived, np.intp)])
+
+    @property
+    def blocks(self) -> Indices:
+        """The `owners` of the features that are to share a learned scale, and -1 for the rest."""
+        is_shared = np.bincount(self.owners)[self.owners] > OWN_SCALES
+        is_shared |= self.owners >= len(self.mean) + len(self.categories)
+        return np.where(is_shared, self.owners, -1)
 
     @property
     def width(self) -> int:
-        return int(self.edges[-1])
+        return len(self.owners)
 
     def encode(self, cells: Cells) -> Rows:
         X: Any = cells.numbers
@@ -116,20 +215,27 @@ class Encoder:
         if sparse.issparse(X) and self.centre.any():
             return Rows(X).shifted(self.centre).standardised(0 * self.centre, self.scale)
         numbers = Rows(X).standardised(self.centre, self.scale)
-        if not self.categories:
+        if self.width == len(self.mean):
             return numbers
-        codes = np.column_stack(self.codes(cells))
+        blocks = [
+            numbers.matrix,
+            *([self._one_hot(cells)] if self.categories else []),
+            *map(VectorScale.encode, self.vectors, cells.vectors),
+            *map(TermWeights.encode, self.terms, cells.terms),
+            *(own.encode(cells.numbers) for own in self.derived),
+        ]
+        if not self.terms and self.width * len(numbers) < SPARSE_FROM * cells.n_entries:
+            blocks = [Rows(block).dense() for block in blocks]
+        return Rows.side_by_side(blocks)
+
+    def _one_hot(self, cells: Cells) -> Any:
+        codes, count = np.column_stack(self.codes(cells)), len(self.categories)
         for place in self.pools:
             codes[codes[:, place] < 0, place] = len(self.categories[place])
+        edges = np.cumsum([0, *(len(self.categories[k]) + (k in self.pools) for k in range(count))])
         rows, places = (codes >= 0).nonzero()
-        columns = codes[rows, places] + self.edges[len(self.mean) + places]
-        flags = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (len(codes), self.width))
-        if self.width < SPARSE_FROM * (len(self.edges) - 1):
-            matrix = flags.toarray()
-            matrix[:, : len(self.mean)] = numbers.matrix
-            return Rows(matrix)
-        blocks = [sparse.csr_array(numbers.matrix), flags[:, len(self.mean) :]]
-        return Rows(sparse.csr_array(sparse.hstack(blocks, format="csr")))
+        columns = codes[rows, places] + edges[places]
+        return sparse.csr_array((np.ones(len(rows)), (rows, columns)), (len(codes), edges[-1]))
 
     def codes(self, cells: Cells) -> list[Indices]:
         """For each text column, each cell's place among the categories, or -1."""
@@ -149,17 +255,6 @@ class Encoder:
         X = X.tocoo()
         is_far = (X.data < self.least[X.col]) | (X.data > self.most[X.col])
         return X.row[is_far], X.col[is_far]
-
-
-def vocabularies(
-    profiles: Sequence[Profile], cells: Cells, truths: Array, groups: Indices
-) -> list[frozenset[str]]:
-    """Each text column's own categories. They are chosen once, for every fold alike."""
-    n_rows, firsts = sum(profile.n_rows for profile in profiles), np.unique(groups)
-    return [
-        choose_categories(counts, n_rows, keys.gather(firsts), truths[firsts])
-        for counts, keys in zip(_added(profiles), cells.texts, strict=True)
-    ]
 
 
 def _added(profiles: Sequence[Profile]) -> Iterator[Counter[str]]:

@@ -1,62 +1,52 @@
 """From a raw table to a tuned and scored model, whether its rows are in memory or streamed."""
 
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial, reduce
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from widemargin.data.dataset import Dataset
 from widemargin.distributed.collections import collected, require_room
 from widemargin.files.libsvm_data import LibsvmData
-from widemargin.files.parquet_set import Part, whole_table
+from widemargin.files.parquet_set import Part, find_parts, is_set, whole_table
 from widemargin.files.reader import Batch, read_whole
-from widemargin.files.table import Reading
-from widemargin.models.predictor import Predictor
-from widemargin.models.probability import Calibration
-from widemargin.runtime.arrays import Array, Floats, Indices
+from widemargin.files.table import Reading, Table
 from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.errors import UndecidedError, warn
-from widemargin.runtime.threads import Workers, thread_budget, thread_count
+from widemargin.runtime.threads import Workers, thread_count
 from widemargin.solvers.result import Certificate, Status
 from widemargin.solvers.settings import Settings
+from widemargin.tables.audit import Audit
 from widemargin.tables.columns import Schema
-from widemargin.tables.encoder import Encoder, Profile, vocabularies
+from widemargin.tables.encoder import Profile
+from widemargin.tables.evaluation import Evaluation, evaluate
+from widemargin.tables.held_out import Scored, importances, rows_to_shuffle, score_fold
 from widemargin.tables.inference import Omission, infer_schema, libsvm_schema
 from widemargin.tables.model import TableModel
 from widemargin.tables.options import Options
-from widemargin.tables.remarks import on_features, on_placeholders, on_target
+from widemargin.tables.pipeline import Pipeline, Trained
+from widemargin.tables.remarks import on_features, on_model, on_placeholders, on_target
 from widemargin.tables.sources import (
     HOLD_OUT_FROM,
-    Encoding,
     InMemory,
     Preview,
     Source,
     TableRows,
     preview,
 )
+from widemargin.tables.splits import likely_splits
 from widemargin.tables.statistics import RobustStatistics, Sums
 from widemargin.tables.streaming import Streamed, preview_parts
-from widemargin.tables.summary import Evaluation, Summary, evaluate
-from widemargin.training.calibration import Calibrator
-from widemargin.training.fit import fit
-from widemargin.training.one_vs_one import ClassPairs
-from widemargin.training.spec import Fit, ModelSpec
-from widemargin.training.validation import FOLDS, make_folds, sample_turns
-from widemargin.tuning.choice import LARGE_CELL, choose_model, settings_for
-from widemargin.tuning.result import Search
-from widemargin.tuning.scales import MAX_COLUMNS, learn_scales
-from widemargin.tuning.search import search
-from widemargin.tuning.trials import Study, plain_scorer
+from widemargin.tables.summary import Summary
+from widemargin.tables.target import UNSEEN
+from widemargin.tuning.metrics import Answers
 
-FIT_SHARE, SCORED_AT_ONCE = 0.85, 4000  # under a time limit: the rest is for the score; rows
+FIT_SHARE = 0.85  # under a time limit; the rest is for the score
 LAST_PASSES = 2  # that a streamed fit takes to stop and to be scored
-SCALES_FROM = 10_000  # rows; on fewer, the rounds cannot be told apart
-CHOICE_SHARE, SCALES_SHARE = 0.2, 0.25  # of the time left
 
 
 def fit_table(data: Any, target: str | None = None, **options: Any) -> TableModel:
@@ -69,23 +59,33 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
     data : data frame or path
     target : str, optional
         The column to predict; by default the last.
-    task : {"classify", "regress"}, optional
-        By default, what the target suggests.
+    task : {"classify", "regress", "anomaly"}, optional
+        By default, what the target suggests. Anomalies need no target, and a share `nu` of the
+        rows is flagged: 0.05 by default.
     tune : bool, default=False
-        Search for C and gamma, or for whichever is not given.
+        Learn the columns' scales, and search for C and gamma or for whichever is not given.
+    metric : str, optional
+        "accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision", "log_loss", "r2" or
+        "mae". The score, the search and the threshold between two classes go by it.
+    group, time : str, optional
+        A column whose groups no split parts, and which is no feature; one by which the latest rows
+        are held out.
+    test : data frame or path, optional
+        Score on these rows, and hold out none.
     hard : bool, default=False
         The exact hard margin, which is linear unless a kernel is named.
-    kernel : {"rbf", "linear", "poly", "sigmoid", "tanimoto"}, optional
-        By default RBF, or linear on wide sparse data. From 30,000 rows, the best of a linear, a
-        local and an exact RBF model on held-out rows.
+    kernel : {"rbf", "linear", "poly", "sigmoid", "tanimoto", "laplace"}, optional
+        By default RBF, Laplace if tuned, or linear on wide sparse data. From 30,000 rows, the best
+        of a linear, a local and an exact model on held-out rows.
     cell_size : int, optional
         Fit a local model with such cells, as `LocalSVC` does.
     C, gamma, degree, coef0, epsilon, class_weight, probability, max_time, n_jobs, verbose
         As for `SVC` and `SVR`. They apply to the standardised features and target.
     scale : bool, default=True
         Standardise the number columns, and the target of a regression.
-    drop, keep, categorical : list of str
-        Columns to leave out; to keep though they look like IDs; and to treat as categories.
+    drop, keep, categorical, text : list of str
+        Columns to leave out; to keep though they look like IDs; and to take for categories or for
+        free text.
     seed : int, default=0
         For the choice of held-out rows and folds.
     missing : list of str or number
@@ -103,8 +103,13 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
         raise TypeError("target must name a column of the table. For separate X and y, use SVC.")
     reading = {f.name: options.pop(f.name) for f in fields(Reading) if f.name in options}
     chosen = Options(**options, reading=Reading(**reading))
-    with Workers(thread_count(chosen.n_jobs)):
-        model = fit_batch(read_whole(collected(data)[0], chosen.reading), target, chosen)
+    return fit_frame(data, target, chosen)
+
+
+def fit_frame(data: Any, target: str | None, options: Options) -> TableModel:
+    """From a data frame or a path, with a warning if the solve stopped short."""
+    with Workers(thread_count(options.n_jobs)):
+        model = fit_batch(read_whole(collected(data)[0], options.reading), target, options)
     certificate = model.predictor.certificate
     if certificate and certificate.status != Status.OPTIMAL:
         warn(certificate.shortfall)
@@ -112,8 +117,7 @@ def fit_table(data: Any, target: str | None = None, **options: Any) -> TableMode
 
 
 def fit_batch(batch: Batch, target: str | None, options: Options) -> TableModel:
-    seen = preview(batch, target, options.drop, options.reading, options.task)
-    return _fit_rows(seen, InMemory, options)
+    return _fit_rows(preview(batch, options.roles(target), options.reading), InMemory, options)
 
 
 def fit_parts(
@@ -121,8 +125,8 @@ def fit_parts(
 ) -> tuple[TableModel, Batch]:
     """The model, and some of its rows. Planes and cells are streamed; one kernel needs memory."""
     n_rows = sum(part.length for part in parts)
-    seen, tables = preview_parts(parts, target, options.drop, options.reading, options.task)
-    spec, _ = options.spec(seen.target, seen.reading, 1, 1.0)
+    seen, tables = preview_parts(parts, options.roles(target), options.reading)
+    spec, _ = options.spec(seen.target, seen.reading)
     is_one_vs_one = len(seen.target.spellings) > 2 and not (spec.is_primal or spec.is_hard_margin)
     is_linear = spec.kernel == "linear" and not is_one_vs_one
     if (
@@ -135,195 +139,171 @@ def fit_parts(
 
 
 def _fit_rows(
-    seen: Preview, open_source: Callable[[Preview, Schema, int], Source], options: Options
+    seen: Preview, open_source: Callable[[Preview, Schema], Source], options: Options
 ) -> TableModel:
     if isinstance(seen.features, LibsvmData):
         schema, omissions = libsvm_schema(seen.features), list[Omission]()
     else:
-        schema, omissions = infer_schema(
-            seen.features, seen.reading, options.keep, options.categorical
-        )
-    source = open_source(seen, schema, options.seed)
+        declared = options.keep, options.categorical, options.text
+        schema, omissions = infer_schema(seen.features, seen.reading, *declared)
+    source = open_source(seen, schema)
     with options.solving() as settings:
         job = _Job(seen, schema, source, options, settings)
         best, evaluation = job.run()
-    model, profiles = best.model, job.profiles[None]
-    (cells, truths, _) = source.sample_rows.table_rows
+    model, spec, profiles, n_rows = best.model, best.spec, job.profiles[None], job.pipeline.n_rows
+    cells, truths, *_ = source.sample_rows.table_rows
     statistics = RobustStatistics.pooled([profile.target for profile in profiles])
     remarks = (
         *on_target(seen.target, options, statistics, seen.label_counts, seen.reading),
-        *on_features(schema, model.encoder, options, profiles, job.n_rows),
+        *on_features(schema, model.encoder, options, profiles, n_rows),
         *on_placeholders(schema, cells, seen.target, truths),
-        *filter(None, [job.reason]),
-        *["Each number column's scale was learned."] * bool(np.ptp(best.factors)),
+        *job.pipeline.reasons,
+        *on_model(model, job.pipeline.scoring, n_rows, best.fit.n_rows),
     )
-    epsilon = best.spec.epsilon if seen.target.classes is None else None
-    facts = job.n_rows, best.spec.C, epsilon, evaluation, best.search, tuple(omissions), remarks
-    return replace(model, summary=Summary(*facts))
+    epsilon = spec.epsilon if spec.kind.endswith("svr") else None
+    facts = n_rows, spec.C, epsilon, evaluation, best.search, tuple(omissions), remarks
+    return replace(model, summary=Summary(*facts, spec.nu if spec.kind == "one_class" else None))
 
 
-class _Trained(NamedTuple):
-    model: TableModel
-    spec: ModelSpec
-    search: Search | None
-    fit: Fit
-    factors: Floats  # learned for the number columns, or just a 1
-
-    def with_predictor(self, **changes: Any) -> "_Trained":
-        predictor = replace(self.model.predictor, **changes)
-        return self._replace(model=replace(self.model, predictor=predictor))
+_Folds = list[tuple[TableModel, Scored]]  # each one's model, and what it made of the held-out rows
 
 
 class _Job:
+    """The fits that give the score, and the one that gives the model."""
+
     def __init__(
         self, seen: Preview, schema: Schema, source: Source, options: Options, settings: Settings
     ) -> None:
-        """A first pass profiles the rows, which settles the categories and the kind of model."""
+        """A first pass profiles the rows, which settles the features and the kind of model."""
         self.seen, self.source, self.options, started = seen, source, options, time.monotonic()
-        folds = [None, *range(source.n_folds)]
+        self.n_folds = source.n_folds * (options.test is None and options.is_scored)
+        folds = [None, *range(self.n_folds)]
         looks, sums = zip(*source.map(partial(_look, folds, bool(schema.numbers))), strict=True)
         seconds = time.monotonic() - started
         for runs in zip(*sums, strict=True):
             reduce(Sums.then, runs).refuse_total(source.last_row)
         self.profiles = {fold: [look[fold] for look in looks if fold in look] for fold in folds}
-        profiles, (cells, truths, _) = self.profiles[None], source.sample_rows.table_rows
-        self.n_rows = sum(p.n_rows for p in profiles)
-        self.is_streamed = source.sample_rows is not source
-        self.vocabulary = vocabularies(profiles, cells, truths, source.sample_rows.groups)
-        width = Encoder.learn(profiles, self.vocabulary, standardises=False).width
-        density = (cells.numbers.size / len(truths) + len(cells.texts)) / width
-        spec, self.reason = options.spec(seen.target, seen.reading, width, density)
-        if self.is_streamed:
+        self.pipeline = Pipeline(seen, schema, source, options, self.profiles[None])
+        if self.pipeline.is_streamed:
             settings = replace(settings, deadline=settings.deadline.sooner(LAST_PASSES * seconds))
-        if options.leaves_choice(self.n_rows) and not spec.is_primal:
-            spec, self.reason = self._choose(spec, settings)
-        if schema.indices is not None:  # LIBSVM counts the indices that no training row uses
-            if options.gamma == "auto":
-                spec = replace(spec, gamma=1 / max(1, int(schema.indices[-1])))
-            uses_norms = bool(spec.function and spec.function.uses_norms)
-            schema = replace(schema, counts_other_indices=uses_norms and not options.standardises)
-        if self.is_streamed and not (spec.is_primal or spec.is_hard_margin or spec.cell_size):
-            spec = spec.as_primal(is_squared=False)
-        self.schema, self.spec, self.settings = schema, spec, settings_for(spec, settings)
+        self.settings = settings
 
-    def _choose(self, spec: ModelSpec, settings: Settings) -> tuple[ModelSpec, str]:
-        """Without the first fold, which is to score the result."""
-        settings.progress.begin("Choosing a model")
-        limited = replace(settings, deadline=settings.deadline.share(CHOICE_SHARE).cutoff())
-        dataset = self.source.training_rows(self._encoding(self.profiles[0]), 0)
-        may_be_exact = self.options.may_be_exact(self.n_rows)
-        return choose_model(
-            *self.source.tuning_rows(dataset, 0), spec, limited, may_be_exact=may_be_exact
+    def run(self) -> tuple[Trained, Evaluation | None]:
+        if self.options.test is not None:
+            return self._run_with_test()
+        if not self.n_folds:
+            return self._fit(None, self.settings.deadline), None
+        best, scored = self._run_with_folds()
+        if not scored:
+            return best, None
+        count, split = sum(len(own.blocks) for _, own in scored), self.seen.split
+        is_whole = self.n_folds > 1 and count == self.pipeline.n_rows
+        method = (
+            f"by {self.n_folds}-fold cross-validation"
+            if is_whole
+            else f"on {count:,} held-out rows"
         )
+        cautions = (
+            ()
+            if split.is_given
+            else likely_splits(self.seen.batch, best.model.schema, self.seen.target.name)
+        )
+        return best, self._evaluate(scored, method + split.wording, cautions)
 
-    def run(self) -> tuple[_Trained, Evaluation | None]:
+    def _run_with_folds(self) -> tuple[Trained, _Folds]:
         """The first fold's model comes first. If time runs out it stands in, and has its score.
 
         But a hard margin must hold for all the rows, so nothing can stand in for that.
         """
-        deadline, n_folds = self.settings.deadline, self.source.n_folds
-        calibrates = self.is_streamed and self.options.probability and not self.spec.cell_size
-        best, answered = self._fit(None, deadline) if self.options.hard else None, list[Any]()
+        deadline, n_folds = self.settings.deadline, self.n_folds
+        best, scored = self._fit(None, deadline) if self.options.hard else None, _Folds()
         with suppress(OutOfTime, UndecidedError):
             for fold in range(n_folds):
                 # Each fold is tuned anew, or the settings would have seen its held-out rows.
                 part = self._fit(fold, deadline.cutoff() if best else deadline.share(FIT_SHARE))
-                limit = Deadline() if self.is_streamed else deadline
-                answer = partial(_answer, part.model, fold, limit, calibrates)
-                answered += chain.from_iterable(self.source.map(answer))
+                limit = Deadline() if self.pipeline.is_streamed else deadline
+                job = partial(score_fold, part.model, fold, limit, self._n_shuffled // n_folds)
+                if batches := list(filter(None, self.source.map(job))):
+                    scored.append((part.model, Scored.joined(batches, self._n_shuffled)))
                 if best is None:
                     best = self._standing_in(part, fold)
                     if part.fit.certificate.status == Status.TIME_LIMIT:
                         break
                     best = self._fit(None, deadline.cutoff(), part if n_folds == 1 else None)
         assert best is not None
-        if not answered:
-            return best, None
-        truths, answers, scores = map(np.concatenate, zip(*answered, strict=True))
-        if calibrates:
-            calibration = self._calibrate(truths, scores)
-            best = best.with_predictor(calibration=calibration)
-            answers = calibration.winners(scores)
-        n_folds = n_folds if len(truths) == self.n_rows else 1
-        return best, evaluate(self.seen.target, truths, answers, n_folds)
+        return best, scored
 
-    def _fit(
-        self, fold: int | None, deadline: Deadline, earlier: _Trained | None = None
-    ) -> _Trained:
-        """Without that fold. It is tuned if that is asked for, unless an `earlier` fit was."""
-        deadline.raise_if_abandoned()
-        settings, options = replace(self.settings, deadline=deadline), self.options
-        factors = earlier.factors if earlier else self._learn_scales(fold, settings)
-        encoding = self._encoding(self.profiles[fold], factors)
-        dataset = self.source.training_rows(encoding, fold)
-        spec, found = (earlier.spec, earlier.search) if earlier else (self.spec, None)
-        if options.tune and not earlier and len(dataset) > 1:
-            (sample, groups), searched = self.source.tuning_rows(dataset, fold), spec
-            if (
-                spec.cell_size or 0
-            ) > LARGE_CELL // 2:  # a search on several such cells would take hours
-                index = np.flatnonzero(sample_turns(sample.codes, FOLDS) < LARGE_CELL)
-                sample, groups, searched = (
-                    sample.take(index),
-                    groups[index],
-                    replace(spec, cell_size=None),
-                )
-            scorer = partial(plain_scorer, is_balanced=options.class_weight == "balanced")
-            found = search(
-                Study(sample, searched, scorer),
-                make_folds(sample.targets, groups, options.seed),
-                settings,
-                Cs=None if options.C is None else [options.C],
-                gammas=[options.gamma] if isinstance(options.gamma, int | float) else None,
-            )
-            spec = spec.at(found.best.C, found.best.gamma)
-        settings.progress.begin("Fitting" if fold is None else "Scoring")
-        fitted = fit(dataset, spec, settings, earlier.fit if earlier and self.is_streamed else None)
-        predictor = fitted.predictor
-        if isinstance(dataset, Dataset) and self.schema.indices is not None and not options.scale:
-            predictor = _with_libsvm_ties(predictor, dataset.targets)
-        model = TableModel(
-            self.schema, encoding.encoder, self.seen.target, predictor, *encoding[1:]
+    def _run_with_test(self) -> tuple[Trained, Evaluation]:
+        """The test rows are read first, so that a fault in them wastes no fit."""
+        target, schema, options = self.seen.target, self.pipeline.schema, self.options
+        audit = Audit(
+            schema, self.pipeline.encoding(self.profiles[None]).encoder, target, options.reading
         )
-        return _Trained(model, spec, found, fitted, factors)
+        try:
+            batch = _read_test(options.test, options.reading, schema)
+            rows, found = audit.encode(batch), audit.truths(batch)
+        except ValueError as error:
+            raise ValueError(f"In the test data: {error}") from error
+        truths, is_known = (
+            found
+            if found and target.name
+            else (np.zeros(len(rows)), np.full(len(rows), not target.name))
+        )
+        if not (is_known & (truths != UNSEEN if target.spellings else True)).any():
+            raise ValueError(
+                f"The test data has none of the target's values in column {target.name!r}."
+            )
+        if target.classes is not None:
+            truths = np.where(truths == UNSEEN, len(target.classes), truths)
+        best, index = (
+            self._fit(None, self.settings.deadline.share(FIT_SHARE)),
+            is_known.nonzero()[0],
+        )
+        blocks = np.random.default_rng(0).permutation(len(index))
+        if (
+            isinstance(batch, Table)
+            and (group := self.seen.split.group)
+            and batch.match(group.name)
+        ):
+            blocks = group.read(batch).hash().to_numpy()[index]
+        scored = Scored.of(best.model, rows.take(index), truths[index], blocks, self._n_shuffled)
+        audit.n_scored = len(index)
+        for notice in audit.notices:
+            warn(f"In the test data: {notice}")
+        return best, self._evaluate([(best.model, scored)], f"on {len(index):,} test rows", ())
 
-    def _learn_scales(self, fold: int | None, settings: Settings) -> Floats:
-        spec, count = self.spec, len(self.schema.number_names)
-        is_wanted = self.options.tune and self.options.standardises and self.options.gamma is None
-        is_possible = spec.function and spec.function.decays and count > 1
-        if not (is_wanted and is_possible and self.n_rows >= SCALES_FROM):
-            return np.ones(1)
-        if (encoding := self._encoding(self.profiles[fold])).encoder.width > MAX_COLUMNS:
-            return np.ones(1)
-        settings.progress.begin("Learning scales")
-        limited = replace(settings, deadline=settings.deadline.share(SCALES_SHARE).cutoff())
-        rows = self.source.tuning_rows(self.source.training_rows(encoding, fold), fold)
-        return learn_scales(*rows, spec, limited, count)
+    @property
+    def _n_shuffled(self) -> int:
+        return rows_to_shuffle(self.pipeline.n_rows, len(self.pipeline.schema.names))
 
-    def _encoding(self, profiles: Sequence[Profile], factors: Floats | float = 1.0) -> Encoding:
-        encoder = Encoder.learn(profiles, self.vocabulary, standardises=self.options.standardises)
-        encoder = replace(encoder, scale=encoder.scale / factors)
-        if self.seen.target.classes is not None or not self.options.scale:
-            return Encoding(encoder, 0.0, 1.0)
-        _, mean, std = RobustStatistics.pooled(
-            [profile.target for profile in profiles]
-        ).usual.moments
-        return Encoding(encoder, float(mean[0]), float(std[0]) or 1.0)
+    def _fit(self, fold: int | None, deadline: Deadline, earlier: Trained | None = None) -> Trained:
+        encoding = self.pipeline.encoding(self.profiles[fold])
+        return self.pipeline.fit(encoding, fold, replace(self.settings, deadline=deadline), earlier)
 
-    def _standing_in(self, part: _Trained, fold: int) -> _Trained:
+    def _standing_in(self, part: Trained, fold: int) -> Trained:
         """A fold's model, in place of one of all the rows for which there may be no time."""
         size = part.fit.certificate.sample_size or sum(p.n_rows for p in self.profiles[fold])
-        return part.with_predictor(certificate=Certificate.of_sample(size))
+        predictor = replace(part.model.predictor, certificate=Certificate.of_sample(size))
+        return part._replace(model=replace(part.model, predictor=predictor))
 
-    def _calibrate(self, codes: Indices, scores: Floats) -> Calibration:
-        """On the held-out rows, since five more streamed fits would take five times as long."""
-        target, (labels, counts) = self.seen.target, self.seen.label_counts.get_columns()
-        whole = Dataset(
-            None, target.codes(labels, self.seen.reading), counts.to_numpy() * 1.0, target.classes
+    def _evaluate(self, scored: _Folds, method: str, cautions: Iterable[str]) -> Evaluation:
+        scoring, n_classes = self.pipeline.scoring, len(self.seen.target.spellings)
+        answers = Answers.joined([own.answers for _, own in scored])
+        blocks = np.concatenate([own.blocks for _, own in scored])
+        found = replace(
+            evaluate(answers, blocks, scoring, n_classes, method), cautions=tuple(cautions)
         )
-        pairs = ClassPairs(Dataset(None, codes, np.ones(len(codes)), target.classes), codes >= 0)
-        class_weights = whole.class_weights(self.spec.class_weight)
-        return Calibrator(pairs, np.arange(len(codes)), class_weights, 0).add_all(scores)
+        if not self.seen.target.name:
+            return replace(found, baseline=self.pipeline.spec.nu)
+        if self.settings.deadline.passed:
+            return found
+        return replace(found, importances=importances(scored, scoring))
+
+
+def _read_test(test: Any, reading: Reading, schema: Schema) -> Batch:
+    if isinstance(test, str | os.PathLike) and is_set([os.fspath(test)]):
+        return whole_table(find_parts([os.fspath(test)]))
+    return read_whole(collected(test)[0], reading, schema.expected)
 
 
 def _look(
@@ -335,27 +315,3 @@ def _look(
     has_values = table_rows.truths.dtype.kind == "f"
     blocks = [table_rows.cells.numbers] * has_numbers + [table_rows.truths[:, None]] * has_values
     return profiles, list(map(Sums.of, blocks))
-
-
-def _answer(
-    model: TableModel, fold: int, deadline: Deadline, with_scores: bool, table_rows: TableRows
-) -> list[tuple[Array, Array, Floats]]:
-    """A fold's truths, answers and scores: of evenly spread rows, for as long as there is time."""
-    rows, answered = (table_rows.fold_ids == fold).nonzero()[0], []
-    n_parts = min(len(rows), 1 + len(rows) // SCORED_AT_ONCE * deadline.is_limited)
-    for cells, truths, _ in (table_rows.take(rows[first::n_parts]) for first in range(n_parts)):
-        encoded = model.encoder.encode(cells)
-        scores = model.predictor.scores(encoded, 1) if with_scores else np.empty(0)
-        answered.append((truths, model.answers(encoded, thread_budget()), scores))
-        if deadline.passed:
-            break
-    return answered
-
-
-def _with_libsvm_ties(predictor: Predictor, codes: Indices) -> Predictor:
-    """LIBSVM gives a tied vote to the class that it met first."""
-    if predictor.kernel_model is None or predictor.classes is None:
-        return predictor
-    met = np.append(codes, np.arange(len(predictor.classes)))
-    precedence = np.unique(met, return_index=True)[1].argsort()
-    return replace(predictor, kernel_model=replace(predictor.kernel_model, precedence=precedence))

@@ -1,20 +1,30 @@
-"""Telling numbers from dates from text, and features from identifiers."""
+"""Telling numbers from dates, vectors, categories and free text, and features from identifiers."""
 
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from widemargin.files.cells import is_day_first, is_missing, parse_dates, parse_numbers
+from widemargin.files.cells import (
+    is_day_first,
+    is_missing,
+    parse_clocks,
+    parse_dates,
+    parse_numbers,
+    parse_vectors,
+)
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Indices
 from widemargin.tables.columns import (
+    FreeTextColumn,
     NumberColumn,
     Schema,
     TextColumn,
+    VectorColumn,
     as_text,
     may_ignore_case,
     text_keys,
@@ -29,6 +39,10 @@ LEAST_CODES, CODES_SHARE = 3, 0.03  # of words among digits, that are too many t
 FEW_LEVELS = 12
 FIRST_YEAR, LAST_YEAR = 1500, 2100
 DISTINCT_SHARE = 0.9  # of a text column's cells, above which it names rows rather than groups them
+CLOCK_SHARE = 0.95  # of the cells. With more that are no time of day, they are scores or durations
+LEAST_WORDS = 3  # in a cell of free text, on average
+# It starts with no digit. In a script that is written without spaces, it is a few letters.
+_WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2,3}|(^|\s)[^\s\d]*\p{L}\S*"
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|key|no|nr|#)\.?$|^id[\W_]|^unnamed|번호)|[a-z]I[dD]$"
 )
@@ -47,14 +61,21 @@ def libsvm_schema(data: LibsvmData) -> Schema:
 
 
 def infer_schema(
-    table: Table, reading: Reading, keep: Collection[str], categorical: Collection[str]
+    table: Table,
+    reading: Reading,
+    keep: Collection[str],
+    categorical: Collection[str],
+    text: Collection[str],
 ) -> tuple[Schema, list[Omission]]:
     """`table` holds just the candidate features. Those in `keep` are never taken for IDs."""
-    columns, omissions = [], []
+    columns, omissions, text = list[Any](), [], set(map(table.find_column, text))
     keep = set(map(table.find_column, [*keep, *categorical]))
     categorical = table.categorical.union(map(table.find_column, categorical))
     for name, cells in table.columns.items():
-        if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        holds_vectors = (
+            isinstance(cells.dtype, pl.List | pl.Array) and cells.dtype.inner.is_numeric()
+        )
+        if not holds_vectors and (cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object)):
             raise ValueError(
                 f"Column {name!r} holds {cells.dtype}. Spread it over columns of numbers, "
                 "or leave it out with --drop."
@@ -62,7 +83,10 @@ def infer_schema(
         if not len(present := table.present(name, is_missing)):
             omissions.append(Omission(name, "it is empty"))
             continue
-        column = _column(table, name, present, reading, is_text=name in categorical)
+        if name in text or (name not in categorical and (block := _block(name, present))):
+            columns.append(FreeTextColumn(name) if name in text else block)
+            continue
+        column = infer_column(table, name, present, reading, is_text=name in categorical)
         is_sole = len(table.columns) == 1
         has_missing = isinstance(column, TextColumn) and len(present) < len(cells)
         if name in keep:
@@ -82,6 +106,8 @@ def infer_schema(
         numbers,
         texts,
         dialect=replace(table.dialect, decimal=reading.decimal, missing=tuple(reading.missing)),
+        vectors=tuple(column for column in columns if isinstance(column, VectorColumn)),
+        free_texts=tuple(column for column in columns if isinstance(column, FreeTextColumn)),
     ), omissions
 
 
@@ -89,7 +115,22 @@ def is_mostly_numbers(present: pl.Series, reading: Reading) -> bool:
     return 2 * parse_numbers(present, reading.decimal).null_count() <= len(present)
 
 
-def _column(
+def _block(name: str, present: pl.Series) -> VectorColumn | FreeTextColumn | None:
+    """For a column that makes many features. Free text has several words, and seldom recurs."""
+    if not (present.dtype.is_nested() or present.dtype == pl.String):
+        return None
+    sample = present.gather_every(1 + len(present) // CELLS_SAMPLED)
+    if present.dtype.is_nested() or sample[0].startswith("["):
+        lengths = parse_vectors(sample).list.len().drop_nulls()
+        if 2 * len(lengths) > len(sample):
+            return VectorColumn(name, max(1, lengths.mode().sort()[-1]))
+    if len(distinct := sample.unique()) <= max(FEW_ROWS, min(MANY_ROWS, len(sample) / 2)):
+        return None
+    n_words = distinct.str.count_matches(_WORD).to_numpy()
+    return FreeTextColumn(name) if n_words.mean() >= LEAST_WORDS else None
+
+
+def infer_column(
     table: Table, name: str, present: pl.Series, reading: Reading, *, is_text: bool
 ) -> NumberColumn | TextColumn:
     """Whatever most cells are. Reading the column then refuses the others."""
@@ -97,6 +138,12 @@ def _column(
         sample = present.gather_every(1 + len(present) // CELLS_SAMPLED)
         if present.dtype.is_temporal():
             return NumberColumn(name, is_date=True)
+        if name in table.clocks or (
+            sample.dtype == pl.String
+            and sample.str.contains(r"^\d\d?:\d\d").any()
+            and parse_clocks(sample).count() >= CLOCK_SHARE * len(sample)
+        ):
+            return NumberColumn(name, is_clock=True)
         if is_mostly_numbers(sample, reading):
             is_typed = table.dialect.separator is None  # a frame or a sheet
             is_text = name in table.strings or _are_codes(sample, reading, is_typed=is_typed)
@@ -169,7 +216,7 @@ def _is_identifier(
     if not (np.abs(values) < 1e30).all():
         return False
     is_years = not is_named and values.min() >= FIRST_YEAR and values.max() <= LAST_YEAR
-    if column.is_date or column.unit or is_years or (values != np.floor(values)).any():
+    if column.kind != "number" or column.unit or is_years or (values != np.floor(values)).any():
         return False
     is_counter = values[0] in (0, 1) and (np.diff(values) == 1).all()
     follows_lines = count == len(lines) and not np.ptp(values - lines)  # in a sample too

@@ -27,6 +27,7 @@ from widemargin.tables.columns import NumberColumn, Schema
 from widemargin.tables.encoder import Encoder
 from widemargin.tables.summary import Summary
 from widemargin.tables.target import LIBSVM_TARGET, Target
+from widemargin.tables.text import BUCKETS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +43,8 @@ class TableModel:
     ----------
     summary : Summary
         The held-out score is ``summary.evaluation.score``.
+    threshold : float or None
+        If it was tuned for a metric, the score above which the second of two classes is predicted.
     """
 
     schema: Schema
@@ -51,6 +54,7 @@ class TableModel:
     target_centre: float = 0.0
     target_scale: float = 1.0
     summary: Summary | None = None
+    threshold: float | None = None  # of the score, above which the second of two classes wins
 
     @classmethod
     def around(
@@ -82,7 +86,7 @@ class TableModel:
 
     @lazy_on_dask
     def predict(self, data: Any, **reading: Any) -> Array:
-        """Each row's class, or its value in the target's own units."""
+        """Each row's class; its value in the target's own units; or -1 for an anomaly, else 1."""
         answers = self.answers(self._rows(data, reading)[0])
         return answers if self.classes is None else self.classes[answers]
 
@@ -91,6 +95,19 @@ class TableModel:
         """The probability of each class, if fitted with ``probability=True``."""
         rows = self._rows(data, reading)[0]
         return self.predictor_for(rows).probabilities(rows, thread_count())
+
+    @lazy_on_dask
+    def decision_function(self, data: Any, **reading: Any) -> Floats:
+        """A score for each class, or just one that is above `threshold` (or 0) for the second."""
+        if self.classes is None and not self.predictor.finds_outliers:
+            raise ValueError("A regression model has no scores but its predictions.")
+        rows = self._rows(data, reading)[0]
+        return self.predictor_for(rows).decisions(rows, thread_count())
+
+    @lazy_on_dask
+    def anomaly_score(self, data: Any, **reading: Any) -> Floats:
+        """It rises with how unlike the training rows a row is: above 0 if flagged, and up to 1."""
+        return self.anomaly_scores(self._rows(data, reading)[0])
 
     @lazy_on_dask
     def signed_distance(self, data: Any, **reading: Any) -> Floats:
@@ -107,6 +124,8 @@ class TableModel:
         If indices that the model lacks count in its distances, a last column holds their length.
         """
         rows = self._rows(data, reading)[0]
+        if self.predictor.scales:
+            rows = self.predictor.scales.apply(rows)
         if self.schema.counts_other_indices and rows.n_columns == self.encoder.width:
             rows = rows.with_column(np.zeros(len(rows)))
         matrix = rows.matrix
@@ -128,10 +147,20 @@ class TableModel:
 
     def answers(self, rows: Rows, threads: int | None = None) -> Array:
         """For encoded rows, the class codes or the values."""
-        answers = self.predictor_for(rows).predict(rows, thread_count(threads))
+        predictor, threads = self.predictor_for(rows), thread_count(threads)
+        if self.threshold is not None:
+            return (predictor.decisions(rows, threads) > self.threshold).astype(np.intp)
+        answers = predictor.predict(rows, threads)
         if self.classes is not None or self.predictor.finds_outliers:
             return answers
         return answers * self.target_scale + self.target_centre
+
+    def anomaly_scores(self, rows: Rows, threads: int | None = None) -> Floats:
+        """For encoded rows, how far the kernel sum falls short of the boundary's, as its share."""
+        if not (predictor := self.predictor_for(rows)).finds_outliers:
+            raise ValueError("The model finds no anomalies. Fit one with --task anomaly.")
+        level = abs(float(predictor.model.intercepts[0])) or 1.0
+        return -predictor.decisions(rows, thread_count(threads)) / level
 
     def predictor_for(self, rows: Rows) -> Predictor:
         """Encoded rows have one more column if the data has indices that the model lacks."""
@@ -157,6 +186,13 @@ class TableModel:
         )
         require(not (schema.is_sparse and encoder.is_capped.any()))
         require(len(encoder.categories) == len(schema.texts))
+        require([own.width for own in encoder.vectors] == [own.length for own in schema.vectors])
+        require(all(own.mean.shape == own.centre.shape == (own.width,) for own in encoder.vectors))
+        require(len(encoder.terms) == len(schema.free_texts))
+        require(all(own.terms.shape == own.idf.shape == (own.width,) for own in encoder.terms))
+        require(all(((own.terms >= 0) & (own.terms < 2 * BUCKETS)).all() for own in encoder.terms))
+        require(all(0 <= own.column < len(schema.numbers) for own in encoder.derived))
+        require(self.threshold is None or len(self.target.spellings) == 2)
         require(set(encoder.pools) <= set(range(len(schema.texts))))
         require(not schema.counts_other_indices or self.predictor.uses_norms)
         require(encoder.width == self.predictor.n_columns)
@@ -197,9 +233,12 @@ class TableModel:
                 else f"Regression of {self.target.name!r}."
             )
         rows = f"{summary.n_rows:,} rows; " if summary else ""
+        schema, width = self.schema, self.encoder.width
+        others = {"vector": schema.vectors, "free-text": schema.free_texts}
+        counts = "".join(f", {len(own):,} {kind}" for kind, own in others.items() if own)
         yield (
-            f"{rows}{len(self.encoder.mean):,} number and {len(self.schema.texts):,} text columns "
-            f"make {self.encoder.width:,} feature{'s' * (self.encoder.width > 1)}."
+            f"{rows}{len(self.encoder.mean):,} number{counts} and {len(schema.texts):,} text "
+            f"columns make {width:,} feature{'s' * (width > 1)}."
         )
         settings = ", ".join(f"{name} = {value:.4g}" for name, value in self.settings.items())
         parts = [f"Kernel {predictor.kernel_name}" + f" with {settings}" * bool(settings)]
@@ -219,9 +258,11 @@ class TableModel:
 
     @property
     def settings(self) -> dict[str, float]:
-        """C, epsilon and the kernel's parameters, as far as they apply and are known."""
+        """C or nu, epsilon and the kernel's parameters, as far as they apply and are known."""
         settings = {}
-        if self.summary and math.isfinite(self.summary.C):
+        if self.summary and self.summary.nu:
+            settings["nu"] = self.summary.nu
+        elif self.summary and math.isfinite(self.summary.C):
             settings["C"] = self.summary.C
         settings |= self.predictor.kernel_parameters
         if self.summary and self.summary.epsilon is not None:

@@ -13,7 +13,7 @@ from widemargin.files.reader import Batch, read_whole
 from widemargin.files.table import Reading
 from widemargin.runtime.arrays import Array, Indices
 from widemargin.tables.columns import NumberColumn
-from widemargin.tables.sources import preview
+from widemargin.tables.sources import Roles, preview
 from widemargin.tables.target import Target
 
 
@@ -37,9 +37,8 @@ def read_dataset(
     path: Any, target: str | None, drop: Sequence[str], reading: Reading
 ) -> LabelledRows:
     """Read a table, whose target is by default its last column, or a LIBSVM file."""
-    batch, features, chosen, _, reading = preview(
-        read_whole(path, reading), target, drop, reading, "classify"
-    )
+    roles = Roles(target, drop, "classify")
+    batch, features, chosen, _, reading, _ = preview(read_whole(path, reading), roles, reading)
     names = () if isinstance(features, LibsvmData) else tuple(features.columns)
     rows, labels, _ = as_numbers(names, chosen, reading, batch)
     return LabelledRows(rows, labels, batch.lines, chosen.name if names else None)

@@ -14,9 +14,11 @@ from widemargin.runtime.errors import listed
 from widemargin.tables.columns import Cells, Schema
 from widemargin.tables.encoder import Encoder, Profile
 from widemargin.tables.inference import DISTINCT_SHARE, MANY_ROWS
+from widemargin.tables.model import TableModel
 from widemargin.tables.options import Options
 from widemargin.tables.statistics import RobustStatistics
 from widemargin.tables.target import Target, merged_labels
+from widemargin.tuning.metrics import Scoring
 
 COLUMNS_SHOWN = 5
 ROWS_EXAMINED = 20_000
@@ -32,6 +34,8 @@ def on_target(
     reading: Reading,
 ) -> Iterator[str]:
     """`counts` is the tally of the labels."""
+    if not target.name:
+        return
     is_numeric = target.classes is None or target.classes.dtype.kind in "if"
     if options.task is None and is_numeric and len(target.spellings) != 2:
         taken, other = ("values", "classify") if target.classes is None else ("classes", "regress")
@@ -42,10 +46,22 @@ def on_target(
         yield f"Taken for spellings of the same labels: {listed(merged, 8)}."
 
 
+def on_model(model: TableModel, scoring: Scoring, n_rows: int, n_fitted: int) -> Iterator[str]:
+    if model.predictor.scales:
+        yield "Each column's scale was learned."
+    if model.predictor.finds_outliers and n_fitted < n_rows:
+        yield f"The model is fitted to a sample of {n_fitted:,} rows."
+    if model.threshold is not None and scoring.positive is not None:
+        yield (
+            f"The threshold on the score is {model.threshold:.4g}, tuned to find class "
+            f"{model.target.spellings[scoring.positive]!r} for {scoring.metric.title}."
+        )
+
+
 def on_placeholders(schema: Schema, cells: Cells, target: Target, truths: Array) -> Iterator[str]:
     """Of numbers such as -999, that recur far beyond all the others in their column."""
     columns = [] if schema.is_sparse else [*zip(schema.number_names, cells.numbers.T, strict=True)]
-    columns += [(target.name, truths)] * (target.classes is None)
+    columns += [(target.name, truths)] * (target.classes is None and bool(target.name))
     found = ((name, _placeholder(values)) for name, values in columns)
     for name, value in islice((pair for pair in found if pair[1] is not None), COLUMNS_SHOWN):
         yield (
@@ -77,8 +93,10 @@ def on_features(
         if counts.total() >= MANY_ROWS and len(counts) > DISTINCT_SHARE * counts.total():
             yield (
                 f"Nearly every cell of column {text.name!r} is a category of its own, which says "
-                "nothing about new rows. Turn free text into numbers first, such as word counts."
+                f"nothing about new rows. If it is free text, give --text {text.name}."
             )
+    if free := [column.name for column in schema.free_texts]:
+        yield f"Read as free text, by words and character n-grams: {listed(free, COLUMNS_SHOWN)}."
     if pooled := [schema.texts[place].name for place in encoder.pools]:
         yield f"Categories too rare to learn from are pooled, in {listed(pooled, COLUMNS_SHOWN)}."
     if not (encoding := schema.dialect.encoding or "utf").lower().startswith("utf"):

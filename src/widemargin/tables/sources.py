@@ -15,14 +15,18 @@ from widemargin.files.cells import decimal_mark, with_missing
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch
 from widemargin.files.table import Reading
-from widemargin.runtime.arrays import Array, Indices
+from widemargin.models.scales import Scales
+from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.tables.columns import Cells, Schema
 from widemargin.tables.encoder import Encoder
+from widemargin.tables.splits import Split
 from widemargin.tables.target import LIBSVM_TARGET, Target, choose_target, labelled, tally
-from widemargin.training.validation import FOLDS, assign_folds
+from widemargin.training.validation import FOLDS, HoldOut, assign_folds
 
 HOLD_OUT_FROM = 1000  # rows; fewer are cross-validated, since a fifth of them would say too little
-HELD_OUT_ROWS = 20_000  # at most
+HELD_OUT_ROWS = 20_000  # at most, if they are drawn at random
+FEW_GROUPS, FEW_GROUPS_ROWS = 20, 5000  # up to both, each group is left out in turn
+UNUSED = -1  # the fold of a row that is neither scored nor fitted for the score
 STRAY_ADVICE = " Fix the cell, or name the column with --categorical or --drop."
 
 Result = TypeVar("Result")
@@ -36,6 +40,7 @@ class Preview(NamedTuple):
     target: Target
     label_counts: pl.DataFrame  # in the whole table
     reading: Reading
+    split: Split
 
 
 class TableRows(NamedTuple):
@@ -44,12 +49,18 @@ class TableRows(NamedTuple):
     cells: Cells
     truths: Array  # class codes or values
     fold_ids: Indices
+    groups: Indices | None = None
+    times: Floats | None = None
 
     def take(self, index: Indices) -> "TableRows":
-        return TableRows(self.cells.take(index), self.truths[index], self.fold_ids[index])
+        others: Any = (None if own is None else own[index] for own in self[1:])
+        return TableRows(self.cells.take(index), *others)
+
+    def is_fitted(self, fold: int) -> Array:
+        return np.asarray((self.fold_ids != fold) & (self.fold_ids != UNUSED))
 
     def without(self, fold: int | None) -> "TableRows":
-        return self if fold is None else self.take((self.fold_ids != fold).nonzero()[0])
+        return self if fold is None else self.take(self.is_fitted(fold).nonzero()[0])
 
 
 class Encoding(NamedTuple):
@@ -58,12 +69,14 @@ class Encoding(NamedTuple):
     encoder: Encoder
     target_centre: float
     target_scale: float
+    scales: Scales | None = None
 
     def apply(self, table_rows: TableRows) -> tuple[Rows, Array]:
         truths = table_rows.truths
         if truths.dtype.kind == "f":
             truths = (truths - self.target_centre) / self.target_scale
-        return self.encoder.encode(table_rows.cells), truths
+        rows = self.encoder.encode(table_rows.cells)
+        return self.scales.apply(rows) if self.scales else rows, truths
 
 
 class Source(Protocol):
@@ -81,20 +94,32 @@ class Source(Protocol):
 
     def training_rows(self, encoding: Encoding, fold: int | None) -> Dataset | ChunkedDataset: ...
 
-    def tuning_rows(self, dataset: Any, fold: int | None) -> tuple[Dataset, Indices]:
-        """Some or all of those training rows, and the groups that no split may part."""
+    def tuning_rows(self, dataset: Any) -> Dataset:
+        """Some or all of those training rows, in memory and with their groups and times."""
 
 
 class InMemory:
-    def __init__(self, seen: Preview, schema: Schema, seed: int) -> None:
+    def __init__(self, seen: Preview, schema: Schema) -> None:
         truths, self.classes = seen.target.read(seen.batch, seen.reading), seen.target.classes
         cells, count = schema.read(seen.features, seen.reading, STRAY_ADVICE), len(truths)
-        self.groups = row_groups(cells.coded(), len(cells.texts))
-        fold_ids = assign_folds(truths, self.groups, max(FOLDS, count // HELD_OUT_ROWS), seed)
-        is_small = count <= HELD_OUT_ROWS and len(np.unique(self.groups)) < HOLD_OUT_FROM
-        self.table_rows = TableRows(cells, truths, fold_ids)
-        self.n_folds = 1 + int(fold_ids.max()) * is_small
-        self.last_row = labelled(seen.batch).place(count - 1, seen.target.name)
+        table, split = labelled(seen.batch), seen.split
+        groups, times = split.read(table, seen.reading)
+        self.n_folds, self.last_row = 1, table.place(count - 1, seen.target.name or schema.names[0])
+        rule = split.hold_out(groups, times, 1 / FOLDS) if split.is_given else None
+        if rule and split.time:
+            fold_ids = held_out_by(rule, groups, times)
+        else:
+            groups = row_groups(cells.coded(), len(cells.texts)) if groups is None else groups
+            n_groups, n_folds = len(np.unique(groups)), max(FOLDS, count // HELD_OUT_ROWS)
+            if split.group:
+                n_folds = (
+                    FEW_GROUPS if n_groups <= FEW_GROUPS and count <= FEW_GROUPS_ROWS else FOLDS
+                )
+            fold_ids = assign_folds(truths, groups, n_folds, split.seed)
+            self.n_folds += int(fold_ids.max()) * (
+                count <= HELD_OUT_ROWS and n_groups < HOLD_OUT_FROM
+            )
+        self.table_rows = TableRows(cells, truths, fold_ids, groups, times)
 
     @property
     def sample_rows(self) -> "InMemory":
@@ -104,48 +129,53 @@ class InMemory:
         return [job(self.table_rows)]
 
     def training_rows(self, encoding: Encoding, fold: int | None) -> Dataset:
-        rows, targets = encoding.apply(self.table_rows.without(fold))
-        return Dataset(rows, targets, np.ones(len(rows)), self.classes)
+        rows, targets = encoding.apply(own := self.table_rows.without(fold))
+        return Dataset(rows, targets, np.ones(len(rows)), self.classes, own.groups, own.times)
 
-    def tuning_rows(self, dataset: Dataset, fold: int | None) -> tuple[Dataset, Indices]:
-        return dataset, self.groups if fold is None else self.groups[
-            self.table_rows.fold_ids != fold
-        ]
+    def tuning_rows(self, dataset: Dataset) -> Dataset:
+        return dataset
+
+
+def held_out_by(rule: HoldOut, groups: Indices | None, times: Floats | None) -> Indices:
+    """Fold ids, in which the first fold is what the rule holds out."""
+    may_train, is_held_out = rule.sides(times, groups)
+    return np.where(is_held_out, 0, np.where(may_train, 1, UNUSED))
+
+
+class Roles(NamedTuple):
+    """What the user says of the columns that are not plain features."""
+
+    target: str | None = None
+    drop: Sequence[str] = ()
+    task: str | None = None
+    group: str | None = None
+    time: str | None = None
+    seed: int = 0  # for the order in which rows or groups are held out
 
 
 def preview(
-    batch: Batch,
-    target: str | None,
-    drop: Sequence[str],
-    reading: Reading,
-    task: str | None,
-    label_counts: pl.DataFrame | None = None,
+    batch: Batch, roles: Roles, reading: Reading, label_counts: pl.DataFrame | None = None
 ) -> Preview:
-    batch, features, name, reading = split_target(batch, target, drop, reading)
-    table = labelled(batch)
+    batch, features, name, reading = split_target(batch, roles, reading)
+    table, split = labelled(batch), Split.of(batch, roles.group, roles.time, reading, roles.seed)
+    if roles.task == "anomaly":
+        return Preview(batch, features, Target(""), pl.DataFrame(), reading, split)
     counts = tally(table, name) if label_counts is None else label_counts
-    task = task or ("classify" if table.is_literal(name) else None)
+    task = roles.task or ("classify" if table.is_literal(name) else None)
     is_typed = table.is_typed or name in table.strings
-    return Preview(
-        batch,
-        features,
-        choose_target(name, counts, reading, task, is_typed=is_typed),
-        counts,
-        reading,
-    )
+    target = choose_target(name, counts, reading, task, is_typed=is_typed)
+    return Preview(batch, features, target, counts, reading, split)
 
 
-def split_target(
-    batch: Batch, target: str | None, drop: Sequence[str], reading: Reading
-) -> tuple[Batch, Batch, str, Reading]:
-    """The data with its missing values blanked; its features; the target's name; and the reading,
-    with the file's decimal mark settled.
+def split_target(batch: Batch, roles: Roles, reading: Reading) -> tuple[Batch, Batch, str, Reading]:
+    """The data with its missing values blanked; its features; the target's name, if it has one;
+    and the reading, with the file's decimal mark settled.
     """
     if isinstance(batch, LibsvmData):
-        if target or drop or reading.missing:
+        if roles.target or roles.drop or roles.group or roles.time or reading.missing:
             raise ValueError(
                 "A LIBSVM file has no named columns or missing values: "
-                "--target, --drop and --missing do not apply."
+                "--target, --drop, --group, --time and --missing do not apply."
             )
         if batch.is_precomputed:
             raise ValueError(
@@ -153,15 +183,22 @@ def split_target(
                 "Give that matrix to SVC(kernel='precomputed'), or give this command the features."
             )
         return batch, batch, LIBSVM_TARGET, reading
-    table = batch.without(drop)
+    table, has_target = batch.without(roles.drop), roles.task != "anomaly"
     if not len(table):
         raise ValueError("The table has no rows.")
-    if len(table.columns) < 2:
+    if len(table.columns) < 1 + has_target:
         raise ValueError(
             "The table needs a target and at least one more column, "
             "separated by commas, semicolons, tabs, bars or spaces."
         )
-    name = list(table.columns)[-1] if target is None else table.find_column(target)
+    group, time = (
+        own if own is None else batch.find_column(own) for own in (roles.group, roles.time)
+    )
+    others = [name for name in table.columns if name not in (group, time)] or list(table.columns)
+    name = others[-1] * has_target if roles.target is None else table.find_column(roles.target)
+    if name in (group, time):
+        raise ValueError(f"Column {name!r} is the target, so the rows cannot be split by it.")
     decimal = reading.decimal or decimal_mark(table, table.columns)
-    table = with_missing(table, reading.missing, decimal)
-    return table, table.without([name]), name, replace(reading, decimal=decimal)
+    whole = with_missing(batch, reading.missing, decimal)
+    features = whole.without([*roles.drop, *filter(None, [name, group])])
+    return whole, features, name, replace(reading, decimal=decimal)

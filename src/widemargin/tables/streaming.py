@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from widemargin.data.dataset import Dataset
-from widemargin.data.duplicates import first_copies, may_split, row_groups
+from widemargin.data.duplicates import first_copies, may_split
 from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import Chunk, Chunks
 from widemargin.distributed.dataset import ChunkedDataset
@@ -25,53 +25,57 @@ from widemargin.tables.sources import (
     Encoding,
     InMemory,
     Preview,
+    Roles,
     TableRows,
+    held_out_by,
     preview,
     split_target,
 )
+from widemargin.tables.splits import Split
 from widemargin.tables.target import Target, labelled, pooled_tally, tally
-from widemargin.training.validation import FOLDS
+from widemargin.training.validation import FOLDS, HoldOut
 
 PREVIEW_CELLS, PREVIEW_ROWS = 1 << 21, 20_000
 TUNING_ROWS = 100_000
 
 
 def preview_parts(
-    parts: Sequence[Part],
-    target: str | None,
-    drop: Sequence[str],
-    reading: Reading,
-    task: str | None,
+    parts: Sequence[Part], roles: Roles, reading: Reading
 ) -> tuple[Preview, Chunks[Table]]:
     """What a first pass shows, and the tables for later passes."""
     chunks = Chunks({}, [(part,) for part in parts], [part.title for part in parts], Part.read)
     n_rows, width = sum(part.length for part in parts), parts[0].width
-    name = split_target(replace(parts[0], length=1).read(), target, drop, reading)[2]
+    name = split_target(replace(parts[0], length=1).read(), roles, reading)[2]
     share = min(PREVIEW_ROWS, PREVIEW_CELLS // width) / n_rows
     looks: Any = replace(chunks, read=partial(_look, name, share)).map(tuple)  # type: ignore[arg-type]
     frames, lines, tallies = zip(*looks, strict=True)
     sample = replace(parts[0].table_of(joined_frames(frames)), lines=np.concatenate(lines))
-    seen = preview(sample, name, drop, reading, task, pooled_tally(tallies))
+    seen = preview(sample, roles, reading, pooled_tally(tallies) if name else None)
     blank = partial(with_missing, markers=seen.reading.missing, decimal=seen.reading.decimal)
     return seen, chunks.through(blank)
 
 
 class Streamed:
-    """Rows are held out by a hash, so that every pass and every worker agrees on them."""
+    """Rows are held out by a hash or a time, so that every pass and every worker agrees on them."""
 
     n_folds, last_row = 1, "The last row"
 
-    def __init__(self, tables: Chunks[Table], seen: Preview, schema: Schema, seed: int) -> None:
-        self._arguments, self._classes = (seen, schema, seed), seen.target.classes
+    def __init__(self, tables: Chunks[Table], seen: Preview, schema: Schema) -> None:
+        self._seen, self._schema, split, sample = seen, schema, seen.split, labelled(seen.batch)
         n_rows = sum(part.length for (part,) in tables.sources)
-        common = _common_rows(labelled(seen.batch), schema)
-        folds = _HashedFolds(schema, common, max(FOLDS, n_rows // HELD_OUT_ROWS), seed)
-        read = partial(_read, schema, seen.target, seen.reading)
+        folds: HoldOut | _HashedFolds
+        if split.is_given:
+            folds = split.hold_out(*split.read(sample, seen.reading), 1 / FOLDS)
+        else:
+            n_folds = max(FOLDS, n_rows // HELD_OUT_ROWS)
+            folds = _HashedFolds(schema, _common_rows(sample, schema), n_folds, split.seed)
+        read = partial(_read, schema, seen.target, seen.reading, split)
         self._parts, self._unfolded = (tables.through(partial(read, own)) for own in (folds, None))
+        self._splits = tables.through(partial(split.read, reading=seen.reading))
 
     @cached_property
     def sample_rows(self) -> InMemory:
-        return InMemory(*self._arguments)
+        return InMemory(self._seen, self._schema)
 
     def map(self, job: Callable[[TableRows], Any]) -> list[Any]:
         return self._parts.map(job)
@@ -80,13 +84,21 @@ class Streamed:
         parts = self._unfolded if fold is None else self._parts
         return self._first_pass(parts.through(partial(_chunk, encoding, fold)))
 
-    def tuning_rows(self, dataset: ChunkedDataset, fold: int | None) -> tuple[Dataset, Indices]:
-        sample = self._first_pass(dataset.chunks, TUNING_ROWS).dataset()
-        return replace(sample, weights=np.ones(len(sample))), row_groups(sample.rows)
+    def tuning_rows(self, dataset: ChunkedDataset) -> Dataset:
+        chunked = self._first_pass(dataset.chunks, TUNING_ROWS)
+        sample = replace(chunked.dataset(), weights=np.ones(len(chunked.sample.numbers)))
+        if not self._seen.split.is_given:
+            return sample
+        found = self._splits.numbered(chunked.starts).map(partial(_pick, chunked.sample.numbers))
+        groups, times = (
+            None if own[0] is None else np.concatenate(own) for own in zip(*found, strict=True)
+        )
+        return replace(sample, groups=groups, times=times)
 
     def _first_pass(self, chunks: Chunks[Chunk], size: int | None = None) -> ChunkedDataset:
-        chunked = ChunkedDataset.of(chunks, has_classes=self._classes is not None, size=size)
-        return replace(chunked, classes=self._classes)
+        classes = self._seen.target.classes
+        chunked = ChunkedDataset.of(chunks, has_classes=classes is not None, size=size)
+        return replace(chunked, classes=classes)
 
 
 class _HashedFolds(NamedTuple):
@@ -103,15 +115,29 @@ class _HashedFolds(NamedTuple):
 
 
 def _read(
-    schema: Schema, target: Target, reading: Reading, folds: _HashedFolds | None, table: Table
+    schema: Schema,
+    target: Target,
+    reading: Reading,
+    split: Split,
+    folds: HoldOut | _HashedFolds | None,
+    table: Table,
 ) -> TableRows:
     cells, truths = schema.read(table, reading, STRAY_ADVICE), target.read(table, reading)
+    if isinstance(folds, HoldOut):
+        groups, times = split.read(table, reading)
+        return TableRows(cells, truths, held_out_by(folds, groups, times), groups, times)
     return TableRows(cells, truths, folds.ids(table) if folds else table.lines)
+
+
+def _pick(numbers: Indices, numbered: tuple[int, Sequence[Array | None]]) -> list[Array | None]:
+    """Of a part's columns, the rows with these numbers in the whole table."""
+    places = numbers[numbers >= numbered[0]] - numbered[0]
+    return [None if own is None else own[places[places < len(own)]] for own in numbered[1]]
 
 
 def _chunk(encoding: Encoding, fold: int | None, table_rows: TableRows) -> Chunk:
     return Chunk(
-        *encoding.apply(table_rows), None if fold is None else (table_rows.fold_ids != fold) * 1.0
+        *encoding.apply(table_rows), None if fold is None else table_rows.is_fitted(fold) * 1.0
     )
 
 
@@ -122,7 +148,8 @@ def _look(target: str, share: float, part: Part) -> tuple[pl.DataFrame, Indices,
     size = min(part.length, 1 + int(share * part.length))
     firsts = [0, *(cells.ne_missing(cells[:1]).arg_max() or 0 for cells in table.columns.values())]
     rows = np.union1d(rng.choice(part.length, size, replace=False), np.array(firsts, np.intp))
-    return frame[rows], part.first_row + rows, tally(table, table.find_column(target))
+    counts = tally(table, table.find_column(target)) if target else pl.DataFrame()
+    return frame[rows], part.first_row + rows, counts
 
 
 def _row_hashes(table: Table, schema: Schema) -> Array:
@@ -133,7 +160,11 @@ def _row_hashes(table: Table, schema: Schema) -> Array:
 
 def _common_rows(sample: Table, schema: Schema) -> Array | None:
     """The hashes of the rows whose copies may be parted, as a sample shows, or None if all may."""
-    ranks = [sample.columns[name].rank("dense").fill_null(0) for name in schema.names]
+    columns = (sample.columns[name] for name in schema.names)
+    ranks = [
+        (cells.hash() if cells.dtype.is_nested() else cells).rank("dense").fill_null(0)
+        for cells in columns
+    ]
     rows = Rows(np.column_stack(ranks) * 1.0)
     is_split = may_split(rows, first_copies(rows), len(schema.texts))
     return None if is_split.all() else np.unique(_row_hashes(sample, schema)[is_split])

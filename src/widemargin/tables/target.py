@@ -23,7 +23,7 @@ LIBSVM_TARGET = "label"
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    name: str
+    name: str  # empty for finding anomalies, which has no target
     classes: Array | None = None  # None for regression
     spellings: tuple[str, ...] = ()  # the classes as the training file wrote them
     ignores_case: bool = True
@@ -36,6 +36,8 @@ class Target:
     def read(self, batch: Batch, reading: Reading) -> Array:
         """Each row's class code or value, for training. A missing one is an error."""
         table = labelled(batch)
+        if not self.name:
+            return np.zeros(len(table))
         if self.classes is None:
             advice = " If these are classes, give --task classify."
             return NumberColumn(self.name).read_complete(table, reading, advice)

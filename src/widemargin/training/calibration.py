@@ -10,7 +10,7 @@ from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit
 from widemargin.solvers.dual.problem import Subproblems
 from widemargin.training.one_vs_one import ClassPairs
-from widemargin.training.validation import FOLDS, assign_folds
+from widemargin.training.validation import FOLDS, assign_folds, kept_together
 
 MAX_STEPS = 200
 LEAST_SLOPE = 1e-6  # a higher score never means a lower probability
@@ -28,12 +28,17 @@ class Calibrator:
     def __init__(
         self, pairs: ClassPairs, groups: Indices, class_weights: Floats, seed: int
     ) -> None:
-        """No fold parts the rows of one of the `groups`."""
+        """No fold parts one of the `groups` of equal rows, or what the data set keeps together."""
         self._pairs, self.fold_ids = pairs, np.zeros(len(groups), np.intp)
         codes, groups, size = pairs.codes[pairs.used], groups[pairs.used], len(class_weights)
-        self.fold_ids[pairs.used] = assign_folds(codes, groups, FOLDS, seed)
+        wider = kept_together(pairs.dataset)
+        fold_ids = assign_folds(codes, groups if wider is None else wider[pairs.used], FOLDS, seed)
+        self.fold_ids[pairs.used] = fold_ids
         counts = np.bincount(codes[np.unique(groups, return_index=True)[1]], minlength=size)
-        self.is_measured = counts[pairs.table].min(axis=0) >= FOLDS
+        n_folds = np.bincount(
+            np.unique(codes.astype(np.intp) * FOLDS + fold_ids) // FOLDS, None, size
+        )
+        self.is_measured = (counts * (n_folds > 1))[pairs.table].min(axis=0) >= FOLDS
         has_weights = class_weights[pairs.table].all(axis=0)
         positive, negative = np.where(has_weights, class_weights[pairs.table], 1.0)
         slopes = np.log((np.maximum(counts[pairs.table].sum(axis=0), 2) + 1) * (size - 1))

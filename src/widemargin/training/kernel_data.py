@@ -117,15 +117,16 @@ class KernelData:
         return offsets if offsets.any() else None
 
     def _gamma(self) -> float:
-        (means, stds), gamma = self.moments, self.spec.gamma
+        (means, stds), gamma, function = self.moments, self.spec.gamma, self.spec.function
+        assert function is not None
         if gamma != "scale":
-            return 1 / len(means) if gamma == "auto" else float(gamma)
+            return function.gamma_for(len(means)) if gamma == "auto" else float(gamma)
         with np.errstate(all="ignore"):  # one over the columns times the variance of all entries
             means = means - means.sum() / len(means)
             spread = float(stds @ stds + means @ means)
         if not self.is_linear and stds.any() and not 1e-300 < spread < np.inf:
             raise ValueError(OVERFLOW)
-        return 1 / spread if spread else 1.0
+        return function.gamma_for(spread)
 
 
 def non_zeros(w: Floats) -> tuple[Floats, Indices]:

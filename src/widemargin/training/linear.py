@@ -70,7 +70,7 @@ class LinearTrainer:
         pairs = ClassPairs(dataset, dataset.weights > 0)
         calibrator = Calibrator(pairs, row_groups(dataset.rows), self.losses.class_weights, seed)
         scores = np.empty((len(dataset), len(pairs)))
-        for kept, held_out in folds_of(calibrator.fold_ids[pairs.used]):
+        for kept, held_out, _ in folds_of(calibrator.fold_ids[pairs.used]):
             part, rows = self._fit_planes(pairs.used[kept], settings, found), pairs.used[held_out]
             scores[rows] = part.predictor.scores(dataset.rows.take(rows), 1)
         predictor = replace(found.predictor, calibration=calibrator.add_all(scores))

@@ -101,9 +101,9 @@ def _choose_cut(rows: Rows, most_rows: float, index: Indices, _: int) -> Cut | N
 
 def cell_spec(spec: ModelSpec, cell: Dataset) -> ModelSpec:
     """A cell lies off centre, so "scale" goes by its columns' variances and not their means."""
-    if spec.gamma == "scale":
+    if spec.gamma == "scale" and spec.function:
         stds = column_moments(cell.rows, cell.weights)[1]
-        spec = replace(spec, gamma=1 / (float(stds @ stds) or 1.0))
+        spec = replace(spec, gamma=spec.function.gamma_for(float(stds @ stds)))
     return replace(spec, cell_size=None)
 
 

@@ -6,16 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.data.dataset import Dataset
-from widemargin.runtime.arrays import Indices
+from widemargin.data.duplicates import row_groups
+from widemargin.data.moments import column_moments
+from widemargin.models.scales import Scales
 from widemargin.runtime.deadline import OutOfTime
 from widemargin.solvers.settings import Settings
 from widemargin.training.fit import fit
 from widemargin.training.local import CELL_SIZE
 from widemargin.training.spec import ModelSpec
-from widemargin.training.validation import split_sample
+from widemargin.training.validation import split_sample, with_scales
+from widemargin.tuning.metrics import Scoring
 from widemargin.tuning.trials import score_on
 
-SAMPLE_ROWS, HELD_OUT_SHARE = 24_000, 1 / 3
+SAMPLE_ROWS, SAMPLE_FOLDS = 24_000, 3
 LEAST_DISTINCT = 3000  # rows; on fewer the scores are noise, and duplicates are solved as one
 LEAST_GAIN = 0.02  # of the error, that makes a dearer model worth its time
 LARGE_CELL = 8 * CELL_SIZE  # stands in for an exact model that would take too long
@@ -27,24 +30,35 @@ def settings_for(spec: ModelSpec, settings: Settings) -> Settings:
 
 
 def choose_model(
-    dataset: Dataset, groups: Indices, spec: ModelSpec, settings: Settings, *, may_be_exact: bool
+    dataset: Dataset,
+    spec: ModelSpec,
+    scoring: Scoring,
+    settings: Settings,
+    scales: Scales | None,
+    *,
+    may_be_exact: bool,
 ) -> tuple[ModelSpec, str]:
     """One like this kernel model, and the reason. All three are fitted to the same sample."""
-    if len(np.unique(groups)) < LEAST_DISTINCT:
+    if len(np.unique(row_groups(dataset.rows))) < LEAST_DISTINCT:
         name, cell_size = ("exact", None) if may_be_exact else ("local", CELL_SIZE)
         reason = f"The model is {name}, as too few rows are distinct to compare others."
         return replace(spec, cell_size=cell_size), reason
-    train, held_out = split_sample(dataset, groups, SAMPLE_ROWS, HELD_OUT_SHARE)
+    sides = split_sample(dataset, SAMPLE_ROWS, SAMPLE_FOLDS)
+    train, held_out = (with_scales(side, scales) for side in sides)
+    if scales and spec.function and spec.gamma == "scale":  # which would count the features' means
+        variance = float(np.sum(column_moments(train.rows)[1] ** 2))
+        spec = replace(spec, gamma=spec.function.gamma_for(variance))
     linear = replace(spec, kernel="linear").as_primal(is_squared=dataset.classes is not None)
     candidates = {"linear": linear, "local": replace(spec, cell_size=CELL_SIZE), "exact": spec}
     scores, best = dict[str, float](), "linear"
+    error = scoring.compared.error
     with suppress(OutOfTime):
         for name, candidate in candidates.items():
             found = fit(
                 train, replace(candidate, calibration_seed=None), settings_for(candidate, settings)
             )
-            scores[name] = score_on(held_out, found.predictor, spec, settings.workers.count)
-            best = name if 1 - scores[name] < (1 - LEAST_GAIN) * (1 - scores[best]) else best
+            scores[name] = score_on(held_out, found.predictor, scoring, settings.workers.count)
+            best = name if error(scores[name]) < (1 - LEAST_GAIN) * error(scores[best]) else best
     if "local" not in scores:
         return candidates["local"], "The model is local, as time was too short to compare others."
     shown = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())

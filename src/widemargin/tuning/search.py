@@ -17,12 +17,15 @@ from widemargin.runtime.arrays import Indices
 from widemargin.runtime.deadline import OutOfTime
 from widemargin.solvers.settings import Settings
 from widemargin.training.scheduling import fit_in_time
-from widemargin.training.validation import Fold, sample_turns
+from widemargin.training.validation import Fold, sample_turns, with_scales
 from widemargin.tuning.result import CVResult, Search
+from widemargin.tuning.scales import Learned
 from widemargin.tuning.trials import Study, Trial, run_trials
 
 RATIO = 4.0  # between neighbours on a ladder
 C_STEPS, LINEAR_C_STEPS, GAMMA_STEPS = range(-1, 4), range(-2, 5), range(-2, 3)
+# With the Laplace kernel, only C × gamma matters once gamma is small, and small does best.
+LAPLACE_C_STEPS, LAPLACE_GAMMA_STEP = range(4), -1
 FURTHEST_STEP = 8
 WORTH_WIDENING = 0.1  # the edge's lead over the next step in, in standard errors
 FIRST_ROWS, LINEAR_FIRST_ROWS = 2000, 30_000  # in the first sample, at least
@@ -30,6 +33,8 @@ TIME_SHARE, HURRIED_ROWS = 0.6, 250  # under a time limit: the rest is for the f
 MAX_FOLDS = 20  # folds that a sample tells apart
 LEAST_EACH = 25  # rows of a class in any sample, if it has them
 LOCAL_FIRST_CELLS, LOCAL_LAST_CELLS = 2, 20  # full ones, that a local model's samples amount to
+LARGEST_CELL = 16_000  # with larger ones, an exact model of one cell's size is tuned instead
+LEAST_SCORED = 500  # rows in a fold
 GROWTH = 3  # of the rows from one sample to the next
 RISING = 3  # the gain from one sample to the next that is much, in the folds' standard deviations
 FINALISTS = 2  # settings that reach all the rows; each earlier sample has twice as many
@@ -46,8 +51,15 @@ def search(
     settings: Settings,
     Cs: Sequence[float] | None = None,
     gammas: Sequence[float] | None = None,
+    learned: Learned | None = None,
 ) -> Search:
     """It takes a share of the time left. If that is too short, it searches a sample of the rows."""
+    if (study.spec.cell_size or 0) > LARGEST_CELL:  # a search on several would take hours
+        study = replace(
+            study, spec=replace(study.spec, cell_size=None), most_rows=study.spec.cell_size
+        )
+    if learned:
+        study, folds = _with_learned(study, learned)
     dataset, deadline = study.dataset, settings.deadline.share(TIME_SHARE)
 
     def attempt(sample: Indices | None, settings: Settings) -> Search:
@@ -64,6 +76,14 @@ def search(
     return replace(found, sample_size=size)
 
 
+def _with_learned(study: Study, learned: Learned) -> tuple[Study, Sequence[Fold]]:
+    """Cells need the same scales in every fold, so no row that those came from is scored."""
+    folds = [Fold(train, np.setdiff1d(test, learned.rows)) for train, test, _ in learned.folds]
+    if study.spec.cell_size and min(len(fold.test) for fold in folds) >= LEAST_SCORED:
+        return replace(study, dataset=with_scales(study.dataset, learned.scales)), folds
+    return study, learned.folds
+
+
 def _strata(classes: Indices, folds: Sequence[Fold]) -> Indices:
     """Some scores need every class among each fold's held-out rows, in a sample too."""
     fold_ids = np.zeros(len(classes), np.intp)
@@ -75,7 +95,8 @@ def _strata(classes: Indices, folds: Sequence[Fold]) -> Indices:
 def _sampled(study: Study, folds: Sequence[Fold], sample: Indices) -> tuple[Study, Sequence[Fold]]:
     places = np.full(len(study.dataset.targets), -1)
     places[sample] = np.arange(len(sample))
-    cut = [Fold(*(own[own >= 0] for own in map(places.take, fold))) for fold in folds]
+    sides = ([own[own >= 0] for own in map(places.take, fold[:2])] for fold in folds)
+    cut = [Fold(train, test, fold.scales) for (train, test), fold in zip(sides, folds, strict=True)]
     usable = [fold for fold in cut if len(fold.train) and len(fold.test)]
     return (
         (replace(study, dataset=study.dataset.take(sample)), usable) if usable else (study, folds)
@@ -85,8 +106,8 @@ def _sampled(study: Study, folds: Sequence[Fold], sample: Indices) -> tuple[Stud
 def _search(
     study: Study, folds: Sequence[Fold], settings: Settings, axes: "Sequence[_Axis]"
 ) -> Search:
-    count = len(study.dataset.targets)
-    sizes = _sample_sizes(study) if any(axis.unit for axis in axes) else [count]
+    count = min(len(study.dataset), study.most_rows or len(study.dataset))
+    sizes = _sample_sizes(study, count) if any(axis.unit for axis in axes) else [count]
     thin, results = _thinning(study), dict[Setting, CVResult]()
 
     def attempt(wanted: Iterable[Setting], size: int) -> list[CVResult]:
@@ -163,12 +184,15 @@ def _axes(
     elif kernel == "linear":
         C_axis = _Axis.ladder(unit / variance, LINEAR_C_STEPS)
     else:
-        C_axis = _Axis.ladder(unit, C_STEPS)
+        C_axis = _Axis.ladder(unit, LAPLACE_C_STEPS if kernel == "laplace" else C_STEPS)
     if not (study.spec.function and "gamma" in study.spec.function.parameters):
         return C_axis, _Axis([None])
     if gammas is not None:
         return C_axis, _Axis(sorted(set(map(float, gammas))))
-    return C_axis, _Axis.ladder(1 / variance, GAMMA_STEPS)
+    gamma = study.spec.function.gamma_for(variance)
+    if kernel == "laplace" and Cs is None:
+        return C_axis, _Axis([gamma * RATIO**LAPLACE_GAMMA_STEP])
+    return C_axis, _Axis.ladder(gamma, GAMMA_STEPS)
 
 
 def _next_steps(
@@ -197,9 +221,9 @@ def _some(cells: list[Indices]) -> list[Indices]:
     return cells[:: 1 + len(cells) // LOCAL_LAST_CELLS]
 
 
-def _sample_sizes(study: Study) -> list[int]:
+def _sample_sizes(study: Study, count: int) -> list[int]:
     sizes, first_rows = (
-        [len(study.dataset)],
+        [count],
         LINEAR_FIRST_ROWS if study.spec.is_primal else FIRST_ROWS,
     )
     if cell_size := study.spec.cell_size:

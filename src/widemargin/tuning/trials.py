@@ -29,7 +29,8 @@ from widemargin.training.method import can_store
 from widemargin.training.one_vs_one import ClassPairs
 from widemargin.training.scheduling import solve_each
 from widemargin.training.spec import ModelSpec
-from widemargin.training.validation import Fold, accuracy, r_squared
+from widemargin.training.validation import Fold, accuracy, r_squared, with_scales
+from widemargin.tuning.metrics import Answers, Scoring
 
 SCORES_AT_ONCE = 1 << 21
 
@@ -57,19 +58,23 @@ class FoldScores(NamedTuple):
     is_optimal: Array
 
 
-def plain_scorer(outcome: Outcome, *, is_balanced: bool = False) -> float:
-    """R², or accuracy; if `is_balanced`, with every class counting alike."""
+def plain_scorer(outcome: Outcome) -> float:
+    """R² or accuracy, by the rows' weights."""
     dataset, test = outcome.dataset, outcome.fold.test
-    weights = dataset.costs("balanced" if is_balanced else None)[test]
-    measure = r_squared if dataset.classes is None else accuracy
+    weights, measure = dataset.weights[test], r_squared if dataset.classes is None else accuracy
     return measure(dataset.targets[test], outcome.predictions, weights if weights.any() else None)
 
 
-def score_on(dataset: Dataset, predictor: Predictor, spec: ModelSpec, threads: int) -> float:
-    """The plain score of a model on all these rows."""
-    every, predictions = np.arange(len(dataset)), predictor.predict(dataset.rows, threads)
-    outcome = Outcome(dataset, spec, Fold(every[:0], every), predictions, np.empty(0))
-    return plain_scorer(outcome, is_balanced=spec.class_weight == "balanced")
+def metric_scorer(scoring: Scoring, outcome: Outcome) -> float:
+    truths = outcome.dataset.targets[outcome.fold.test]
+    return scoring.merit(Answers(truths, outcome.predictions, outcome.decisions))
+
+
+def score_on(dataset: Dataset, predictor: Predictor, scoring: Scoring, threads: int) -> float:
+    """A model's merit on all these rows."""
+    reads_scores = scoring.tunes_threshold or scoring.metric.reads != "predictions"
+    scores = predictor.decisions(dataset.rows, threads) if reads_scores else None
+    return scoring.merit(Answers(dataset.targets, predictor.predict(dataset.rows, threads), scores))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +82,14 @@ class Study:
     dataset: Dataset
     spec: ModelSpec
     scorer: Callable[[Outcome], float]  # higher is better
+    most_rows: int | None = None  # that a search fits, if not all
 
     def run(self, trial: Trial, settings: Settings) -> FoldScores:
+        if trial.folds[0].scales:
+            ((train, test, scales),), index = trial.folds, np.union1d(*trial.folds[0][:2])
+            study = replace(self, dataset=with_scales(self.dataset.take(index), scales))
+            fold = Fold(index.searchsorted(train), index.searchsorted(test))
+            return study.run(trial._replace(folds=[fold]), settings)
         shape = len(trial.Cs), len(trial.folds)
         found = FoldScores(np.empty(shape), np.empty(shape, bool))
         specs = [self.spec.at(C, trial.gamma) for C in trial.Cs.tolist()]
@@ -118,7 +129,10 @@ class Study:
                     tests.append(fold.test[places])
                     wanted.append((found, places))
             index = np.unique(np.concatenate([*trains, *tests]))
-            folds = [Fold(*map(index.searchsorted, f)) for f in zip(trains, tests, strict=True)]
+            folds = [
+                Fold(index.searchsorted(train), index.searchsorted(test))
+                for train, test in zip(trains, tests, strict=True)
+            ]
             study = Study(dataset.take(index), spec, self.scorer)
             results = study._dual_folds(trial._replace(folds=folds), settings)
             for (found, places), result in zip(wanted, results, strict=True):
@@ -131,7 +145,7 @@ class Study:
             ]
 
     def _primal_folds(self, trial: Trial, settings: Settings) -> Iterator["_Results"]:
-        for train, test in trial.folds:
+        for train, test, _ in trial.folds:
             dataset, held_out = self.dataset.take(train), self.dataset.rows.take(test)
             found, results = None, []
             for C in trial.Cs.tolist():
@@ -144,7 +158,9 @@ class Study:
 
     def _dual_folds(self, trial: Trial, settings: Settings) -> Iterator["_Results"]:
         dataset, spec = self.dataset, self.spec.at(1.0, trial.gamma)
-        costs = np.array([dataset.only(train).costs(spec.class_weight) for train, _ in trial.folds])
+        costs = np.array(
+            [dataset.only(train).costs(spec.class_weight) for train, *_ in trial.folds]
+        )
         data = KernelData(dataset, spec, replace(settings, warns=False))
         pairs = ClassPairs(dataset, costs.sum(axis=0) > 0)
         family = Family(data, pairs, costs, settings, np.ones(len(pairs), bool), Cs=trial.Cs)
@@ -211,7 +227,8 @@ def run_trials(study: Study, trials: Sequence[Trial], settings: Settings) -> lis
     """Folds stay together where they can share a kernel matrix, unless a cluster awaits them."""
     client, count = open_client(), max(len(fold.train) for t in trials for fold in t.folds)
     may_share = can_store(min(count, 2 * count / study.dataset.n_classes), settings)
-    if client is None and (may_share or study.spec.cell_size) and not study.spec.is_primal:
+    is_alike = not (study.spec.is_primal or trials[0].folds[0].scales)
+    if client is None and (may_share or study.spec.cell_size) and is_alike:
         return _on_threads(study, trials, settings)
     parts = [trial._replace(folds=[fold]) for trial in trials for fold in trial.folds]
     if client is None:
