@@ -33,6 +33,7 @@ class Settings:
     shrinking: bool = True
     cache_size: float = 200  # megabytes
     method: Method | None = None  # overrides the choice
+    is_rough: bool = False  # whether the result only guides a choice, so single precision will do
     warns: bool = False  # of badly scaled data, or of a parameter that does not suit it
     deadline: Deadline = field(default_factory=Deadline)
     workers: Workers = field(default_factory=Workers)

@@ -43,6 +43,7 @@ CLOCK_SHARE = 0.95  # of the cells. With more that are no time of day, they are 
 LEAST_WORDS = 3  # in a cell of free text, on average
 # It starts with no digit. In a script that is written without spaces, it is a few letters.
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2,3}|(^|\s)[^\s\d]*\p{L}\S*"
+_CAPITAL = r"(^|\s)\W?\p{Lu}"
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|key|no|nr|#)\.?$|^id[\W_]|^unnamed|번호)|[a-z]I[dD]$"
 )
@@ -83,10 +84,14 @@ def infer_schema(
         if not len(present := table.present(name, is_missing)):
             omissions.append(Omission(name, "it is empty"))
             continue
-        if name in text or (name not in categorical and (block := _block(name, present))):
-            columns.append(FreeTextColumn(name) if name in text else block)
+        column: Any = FreeTextColumn(name) if name in text else None
+        if not (column or holds_vectors):
+            column = infer_column(table, name, present, reading, is_text=name in categorical)
+        if holds_vectors or (isinstance(column, TextColumn) and name not in categorical):
+            column = _block(name, present) or column
+        if isinstance(column, VectorColumn | FreeTextColumn):
+            columns.append(column)
             continue
-        column = infer_column(table, name, present, reading, is_text=name in categorical)
         is_sole = len(table.columns) == 1
         has_missing = isinstance(column, TextColumn) and len(present) < len(cells)
         if name in keep:
@@ -126,8 +131,11 @@ def _block(name: str, present: pl.Series) -> VectorColumn | FreeTextColumn | Non
             return VectorColumn(name, max(1, lengths.mode().sort()[-1]))
     if len(distinct := sample.unique()) <= max(FEW_ROWS, min(MANY_ROWS, len(sample) / 2)):
         return None
-    n_words = distinct.str.count_matches(_WORD).to_numpy()
-    return FreeTextColumn(name) if n_words.mean() >= LEAST_WORDS else None
+    n_words, n_capitals = (
+        distinct.str.count_matches(own).to_numpy().mean() for own in (_WORD, _CAPITAL)
+    )
+    is_name = n_words < 2 * LEAST_WORDS and 2 * n_capitals > n_words  # or an address
+    return FreeTextColumn(name) if n_words >= LEAST_WORDS and not is_name else None
 
 
 def infer_column(

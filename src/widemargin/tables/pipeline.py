@@ -43,6 +43,7 @@ LOPSIDED, LEAST_RARE = (
 )  # the commonest class's share, and the other rows, to look for neglect
 NEGLECT, NEGLECT_ROWS = 0.1, 6000  # predictions of the rarer classes, over their rows; a fit's rows
 ENOUGH_RARE = 400  # held-out rows of the rarer classes, beyond which no more folds are fitted
+ROUGH_TOLERANCE = 0.01  # of the fits behind a threshold
 ANOMALY_ROWS = 100_000  # that are fitted
 
 
@@ -85,14 +86,15 @@ class _Training:
         sample, parts, n_rare = self.sample, [], 0
         turns, commonest = sample_turns(sample.codes, FOLDS), sample.class_totals().argmax()
         spec, threads = replace(spec, calibration_seed=None), settings.workers.count
-        settings = replace(settings, deadline=settings.deadline.share(THRESHOLD_SHARE).cutoff())
+        deadline = settings.deadline.share(THRESHOLD_SHARE).cutoff()
+        settings = replace(settings_for(spec, settings), deadline=deadline, tol=ROUGH_TOLERANCE)
         with suppress(OutOfTime):
             for fold in self.learned.folds if self.learned else self.plain_folds:
                 sides = (sample.take(side[turns[side] < most_rows]) for side in fold[:2])
                 train, test = (with_scales(side, fold.scales) for side in sides)
                 if not (len(train) and len(test)):
                     continue
-                model = fit(train, spec, settings_for(spec, settings)).predictor
+                model = fit(train, spec, settings).predictor
                 scores = model.decisions(test.rows, threads)
                 parts.append(Answers(test.targets, model.predict(test.rows, threads), scores))
                 if (n_rare := n_rare + int(np.sum(test.targets != commonest))) >= ENOUGH_RARE:
@@ -275,7 +277,9 @@ class Pipeline:
     def _neglects(self, training: _Training, spec: ModelSpec, settings: Settings) -> bool:
         """Whether it all but never predicts the rarer classes."""
         self._may_neglect, commonest = False, self._class_sizes.argmax()
-        if not (answers := training.held_out(spec, settings, NEGLECT_ROWS)):
+        # On a sample, a plane of many features would fit noise and seem to find some.
+        most_rows = np.inf if spec.is_primal else NEGLECT_ROWS
+        if not (answers := training.held_out(spec, settings, most_rows)):
             return False
         return bool(
             np.sum(answers.predictions != commonest) < NEGLECT * np.sum(answers.truths != commonest)

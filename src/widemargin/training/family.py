@@ -63,8 +63,9 @@ class Family:
         self.batches = self.pairs.batches(is_stored, 2 * codes + self.takes_folds, most_rows)
         if is_stored.any():
             error, room = 0.0, self.settings.cache_bytes
-            if self.Cs is not None:
-                error = self.allowed_error(self.Cs[-1] * self.weightings.max())
+            if self.Cs is not None or self.settings.is_rough:
+                C = spec.C if self.Cs is None else self.Cs[-1]
+                error = self.allowed_error(C * self.weightings.max())
             self._stored = StoredKernel(self.data.matrix, self.pairs, error, room)
 
     def allowed_error(self, largest_coefficient: float) -> float:

@@ -10,6 +10,7 @@ from widemargin.solvers.settings import Method, Settings
 from widemargin.training.spec import ModelSpec
 
 STORED_ROWS = 400  # in a binary problem; beyond that, most of its kernel matrix is never needed
+ROUGH_STORED_ROWS = 2000  # the same, for the fits of a search's scales, which need most of it
 STORED_CLASSES = 10  # fewer have too few pairs to repay compiling that solver
 PRIMAL_METHODS = (Method.NEWTON, Method.COORDINATE_DESCENT)
 
@@ -53,7 +54,7 @@ def choose_method(
         return settings.method or methods[0]
     assert isinstance(dataset, Dataset)
     if Method.SMO in methods:
-        if is_search:
+        if is_search or (settings.is_rough and size <= ROUGH_STORED_ROWS):
             return Method.STORED_SMO if can_store(size, settings) else Method.SMO
         is_plain = dataset.n_classes >= STORED_CLASSES and settings.max_iter < 0 and not is_warm
         if size <= STORED_ROWS or Method.NEWTON not in methods:

@@ -58,7 +58,9 @@ def choose_model(
                 train, replace(candidate, calibration_seed=None), settings_for(candidate, settings)
             )
             scores[name] = score_on(held_out, found.predictor, scoring, settings.workers.count)
-            best = name if error(scores[name]) < (1 - LEAST_GAIN) * error(scores[best]) else best
+            # Under scales the kernel models are yet to be tuned, and will gain more by it.
+            gain = 0 if scales and best == "linear" else LEAST_GAIN
+            best = name if error(scores[name]) < (1 - gain) * error(scores[best]) else best
     if "local" not in scores:
         return candidates["local"], "The model is local, as time was too short to compare others."
     shown = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())

@@ -31,9 +31,10 @@ from widemargin.training.validation import Fold, sample_turns, with_scales
 TIME_SHARE = 0.25  # under a time limit
 ROUNDS, POWER = 4, 0.6  # a higher power learns sooner, and more of the noise
 COST, EPSILON, TOLERANCE = 16.0, 0.05, 0.02  # of each round's fit; for a target of unit spread
-LEAST_ROWS, MOST_ROWS, ROWS_SHARE = 1500, 6000, 1 / 16  # of a fold's, that it fits
+LEAST_ROWS, MOST_ROWS, ROWS_SHARE = 1500, 4000, 1 / 6  # of a fold's, that it fits
 LEAST_EACH = 25  # rows of a class among them, if it has so many
 SCORED_ROWS, SLOPE_ROWS, SLOPE_ENTRIES = 400, 600, 1 << 22
+RARE_POWER = 0.5  # of its class's size, by which a point counts less
 LEAST_SLOPE = 1e-3  # of the largest, so that no round loses a feature for good
 NEGLIGIBLE = 1e-4  # of the variance: a feature that can add no more to a squared distance goes
 
@@ -84,7 +85,9 @@ def learn_scales(
         return machine.rounds(dataset.take(trains[place]), held_out, spec, settings)
 
     deadline = settings.deadline.share(TIME_SHARE).cutoff()
-    limited = replace(settings, deadline=deadline, tol=TOLERANCE * min(unit, 1), warns=False)
+    limited = replace(
+        settings, deadline=deadline, tol=TOLERANCE * min(unit, 1), warns=False, is_rough=True
+    )
     settings.progress.begin("Learning scales")
     with suppress(OutOfTime):
         rounds = solve_each(learn, [1] * len(folds), limited, len(folds))
@@ -139,7 +142,9 @@ class _Machine:
         train, held_out = (with_scales(side, self._first) for side in (train, held_out))
         factors, found = self._of_unit_variance(np.ones(len(self._variances))), []
         count = max(1, min(SLOPE_ROWS, SLOPE_ENTRIES // len(factors)))
-        points = np.random.default_rng(0).permutation(len(train))[:count]
+        points = np.flatnonzero(
+            sample_turns(train.codes, LEAST_EACH * (count == SLOPE_ROWS)) < count
+        )
         for _ in range(ROUNDS):
             own, others = (_times(side, factors) for side in (train, held_out))
             predictor = fit(own, spec, settings).predictor
@@ -176,13 +181,14 @@ def _square_slopes(model: KernelModel, points: Dataset) -> Floats:
     pulls = np.exp(-distances) / distances * (squares > 1e-4)
     table, total = model.support.by_score(), np.zeros(points.rows.n_columns)
     is_of = np.arange(points.n_classes)[:, None] == points.codes
+    weights = (is_of.sum(axis=1)[points.codes] ** -RARE_POWER).astype(np.float32)
     for (one, other), (start, stop) in zip(
         class_pairs(points.n_classes), pairwise(table.indptr), strict=True
     ):
         own, vectors = np.flatnonzero(is_of[one] | is_of[other]), table.indices[start:stop]
         terms = pulls[own].take(vectors, axis=1) * table.data[start:stop].astype(np.float32)
         slopes = terms @ S[vectors] - X[own] * terms.sum(axis=1, keepdims=True)
-        total += np.einsum("ij,ij->j", slopes, slopes)
+        total += weights[own] @ (slopes * slopes)
     return total
 
 
@@ -198,10 +204,8 @@ def _first_scales(rows: Rows, has_own_scale: Any) -> Scales:
     values = np.sort(rows.in_columns(own).T)
     is_curved = np.count_nonzero(np.diff(values), axis=1) > 1
     factors[own] = ~is_curved / spans[own]
-    count, straight = (
-        min(STRETCHES, MOST_STRETCHES // max(1, is_curved.sum())),
-        factors.nonzero()[0],
-    )
+    straight = factors.nonzero()[0]
+    count = min(STRETCHES, min(MOST_STRETCHES, len(rows)) // max(1, is_curved.sum()))
     curves = np.array([*map(_curve, values[is_curved])]).reshape(-1, 2, KNOTS)
     stretches = [
         (place, *stretch)

@@ -26,6 +26,7 @@ RATIO = 4.0  # between neighbours on a ladder
 C_STEPS, LINEAR_C_STEPS, GAMMA_STEPS = range(-1, 4), range(-2, 5), range(-2, 3)
 # With the Laplace kernel, only C × gamma matters once gamma is small, and small does best.
 LAPLACE_C_STEPS, LAPLACE_GAMMA_STEP = range(4), -1
+LAPLACE_ROWS = 6000  # with learned scales; more rows hardly move the best C
 FURTHEST_STEP = 8
 WORTH_WIDENING = 0.1  # the edge's lead over the next step in, in standard errors
 FIRST_ROWS, LINEAR_FIRST_ROWS = 2000, 30_000  # in the first sample, at least
@@ -58,13 +59,15 @@ def search(
         study = replace(
             study, spec=replace(study.spec, cell_size=None), most_rows=study.spec.cell_size
         )
+    if study.spec.kernel == "laplace" and Cs is None and learned and not study.spec.cell_size:
+        study = replace(study, most_rows=LAPLACE_ROWS)
     if learned:
         study, folds = _with_learned(study, learned)
     dataset, deadline = study.dataset, settings.deadline.share(TIME_SHARE)
 
     def attempt(sample: Indices | None, settings: Settings) -> Search:
         part, own = (study, folds) if sample is None else _sampled(study, folds, sample)
-        limited = replace(settings, deadline=settings.deadline.cutoff())
+        limited = replace(settings, deadline=settings.deadline.cutoff(), is_rough=True)
         return _search(part, own, limited, _axes(part, Cs, gammas))
 
     try:

@@ -255,7 +255,7 @@ def _on_cluster(
 
     # As part of the graph, and not scattered, the data outlives any worker.
     shared, end = delayed(study, traverse=False), time.time() + settings.deadline.seconds_left
-    plain = Settings(settings.tol, settings.max_iter, cache_size=settings.cache_size)
+    plain = Settings(settings.tol, settings.max_iter, cache_size=settings.cache_size, is_rough=True)
     jobs = [delayed(_run_by)(shared, delayed(t, traverse=False), plain, end) for t in trials]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")

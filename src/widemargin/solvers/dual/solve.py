@@ -119,7 +119,7 @@ def _finish_in_double(state: Decomposition, status: Status) -> Status:
 def _risks(state: Decomposition) -> Floats:
     """A generous estimate of each output's error."""
     sizes = np.abs(state.coefficients)
-    if not state.matrix.is_smooth:
+    if not (state.matrix.is_smooth or state.settings.is_rough):
         return np.full(len(sizes), np.inf)
     at_worst = state.error_bounds * (2.0**-23 * sizes.sum())
     if at_worst.max() <= TRUSTED * state.tolerance:
