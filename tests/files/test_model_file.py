@@ -113,7 +113,13 @@ def test_a_bad_file_is_refused(spoil, message, tmp_path):
         wm.load(tmp_path / "m")
 
 
-NOT_EXPORTED = {"svc-weighted-probabilities", "svc-tanimoto", "local-svc", "local-svr-cv"}
+NOT_EXPORTED = {
+    "svc-weighted-probabilities",
+    "svc-tanimoto",
+    "local-svc",
+    "local-svr-cv",
+    "svr-cv-scales",
+}
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

@@ -15,8 +15,8 @@ A, B = rng.normal(size=(2, 1200)).round(5)
 def report(table, folder, **options):
     wm.write_report(wm.fit_table(table), table, folder / "r.html", **options)
     page = (folder / "r.html").read_text(encoding="utf-8")
-    picture = re.search(r'base64,([^"]*)', page)[1]
-    return page.replace(picture, ""), base64.b64decode(picture).decode()
+    pictures = map(base64.b64decode, re.findall(r'base64,([^"]*)', page))
+    return re.sub(r'base64,[^"]*', "", page), b"".join(pictures).decode()
 
 
 @pytest.mark.parametrize("y", [A + B + rng.normal(size=1200) > 0, A * B], ids=["classes", "values"])

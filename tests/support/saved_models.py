@@ -29,6 +29,14 @@ CODES = {
     "code": pl.Series(["NA", "None", None] * 19 + ["p", "q", "r"], dtype=pl.Categorical),
     "value": VALUES,
 }
+MIXED = {
+    "x": TABLE["x"],
+    "when": [f"202{n % 3}-{1 + n % 12:02}-{1 + n % 28:02} {n % 24}:30" for n in range(60)],
+    "at": [f"{n % 23:02}:{n:02}" for n in range(60)],
+    "vector": X.tolist(),
+    "note": [f"it is {'up' if two else '아래'} by far, {n}" for n, two in enumerate(TWO)],
+    "two": TWO,
+}
 ONE_HOT = np.hstack([np.eye(k)[np.arange(2100) % k] for k in (3, 4, 5)]) + 2
 
 MODELS = {
@@ -62,6 +70,12 @@ MODELS = {
     ),
     "local-svr-cv": (lambda: wm.SVRCV(cell_size=50, Cs=[1, 9], gammas=[1]).fit(X, VALUES), X),
     "table-pooled": (lambda: wm.fit_table(CODES, "value", missing=-9), CODES),
+    "svr-cv-scales": (
+        lambda: wm.SVRCV(kernel="laplace", Cs=[9], gammas=[1], learn_scales=True).fit(X, VALUES),
+        X,
+    ),
+    "table-every-column": (lambda: wm.fit_table(MIXED, "two", tune=True, metric="f1"), MIXED),
+    "table-anomalies": (lambda: wm.fit_table(TABLE, task="anomaly", nu=0.2), TABLE),
 }
 
 FILES = sorted(FIXTURES.glob("*/*.model"))
@@ -69,8 +83,8 @@ FILES = sorted(FIXTURES.glob("*/*.model"))
 
 def outputs(model, data):
     methods = ["predict", "decision_function", "predict_proba"]
-    if isinstance(model, wm.TableModel) and not model.predictor.calibration:
-        methods.pop()
+    if isinstance(model, wm.TableModel):
+        methods = ["predict"] + ["predict_proba"] * model.predictor.has_probabilities
     return {name: getattr(model, name)(data) for name in methods if hasattr(model, name)}
 
 

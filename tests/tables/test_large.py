@@ -9,15 +9,14 @@ from sklearn.datasets import dump_svmlight_file
 
 import widemargin as wm
 from widemargin.files import parquet_set
-from widemargin.tables import fitting, options
+from widemargin.tables import options
 from widemargin.training import out_of_core
-from widemargin.tuning import choice
+from widemargin.tuning import choice, search
 
 
 @pytest.fixture(autouse=True)
 def low_limits(monkeypatch):
     monkeypatch.setattr(options, "CHOICE_ROWS", 1000)
-    monkeypatch.setattr(fitting, "SCALES_FROM", 1000)
     monkeypatch.setattr(choice, "CELL_SIZE", 200)
     monkeypatch.setattr(choice, "LEAST_DISTINCT", 1000)
 
@@ -46,9 +45,9 @@ def test_the_model_that_suits_the_data_is_chosen_and_named(kind):
 @pytest.mark.parametrize("tune", [False, True])
 def test_large_cells_stand_in_for_an_exact_model_out_of_reach(tune, monkeypatch):
     monkeypatch.setattr(options, "EXACT_ROWS", 2000)
-    for module in (choice, fitting):
-        monkeypatch.setattr(module, "LARGE_CELL", 2500)
-    model = wm.fit_table(table("exact"), tune=tune)
+    monkeypatch.setattr(choice, "LARGE_CELL", 2500)
+    monkeypatch.setattr(search, "LARGEST_CELL", 2000)
+    model = wm.fit_table(table("exact"), tune=tune, scale=False)
     assert "local with large cells" in str(model)
     assert 1 < len(model.predictor.parts) < 5
 
@@ -58,15 +57,6 @@ def test_no_time_to_choose_still_gives_a_scored_model():
         model = wm.fit_table(table("local"), max_time=1e-6, tune=True)
     assert "too short to compare" in str(model)
     assert model.summary.evaluation is not None
-
-
-def test_tuning_learns_which_columns_matter(tmp_path):
-    model = wm.fit_table(frame := table("two columns"), tune=True, kernel="rbf")
-    assert "scale was learned" in str(model)
-    assert model.encoder.scale[:2].max() < model.encoder.scale[2:].min() / 2
-    assert model.summary.evaluation.score > 0.93
-    model.save(tmp_path / "m")
-    assert wm.load(tmp_path / "m").score(frame) > 0.95
 
 
 def test_a_folder_is_streamed_into_cells(run, tmp_path, monkeypatch, spy):

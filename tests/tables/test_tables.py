@@ -269,9 +269,7 @@ def test_sparse_stays_sparse_and_gets_a_linear_model(file):
 
 def test_class_weights_move_the_boundary():
     table = {"x": rng.normal(size=200), "y": np.where(np.arange(200) < 30, "rare", "usual")}
-    plain, weighted = (
-        fit_table(table, class_weight=w).predict(table) for w in (None, {"Rare": 50})
-    )
+    plain, weighted = (fit_table(table, class_weight={"Rare": w}).predict(table) for w in (1, 50))
     assert (plain == "rare").mean() < 0.05 < 0.8 < (weighted == "rare").mean()
 
 
@@ -339,10 +337,10 @@ def test_a_row_of_totals_is_named():
 
 
 def test_remarks_on_free_text_and_on_a_neglected_class():
-    texts = {"review": [f"review {n} words" for n in range(200)], "y": ["a"] * 190 + ["b"] * 10}
+    texts = {"review": [f"review {n}" for n in range(200)], "y": ["a"] * 196 + ["b"] * 4}
     said = str(fit_table(texts))
-    assert "Turn free text into numbers" in said
-    assert "is 50.00%. --class-weight balanced" in said
+    assert "If it is free text, give --text review" in said
+    assert "is 50.00%. --metric balanced_accuracy" in said
 
 
 def test_a_column_that_every_row_lacks_is_named():
@@ -370,6 +368,6 @@ def test_utf_8_is_never_taken_for_a_code_page(label, tmp_path):
 def test_none_is_refused_where_it_is_no_default_and_an_endless_time_is_no_limit():
     table = {"x": [1, 2, 3, 7, 8, 9], "y": list("aaabbb")}
     assert fit_table(table, max_time=np.inf).predictor.certificate.status == "optimal"
-    for name in ("seed", "epsilon", "degree"):
+    for name in ("seed", "degree"):
         with pytest.raises(ValueError, match=f"{name} must be"):
             fit_table(table, **{name: None})

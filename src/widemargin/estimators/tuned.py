@@ -1,5 +1,6 @@
 """Estimators that choose their own C and gamma."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -34,7 +35,7 @@ from widemargin.files.model_file import SavedEstimator
 from widemargin.kernels.functions import KINDS
 from widemargin.models.scales import Scales
 from widemargin.runtime.arrays import Array, Floats
-from widemargin.runtime.errors import warn
+from widemargin.runtime.errors import ScaleWarning, warn
 from widemargin.runtime.threads import cached_property
 from widemargin.training.spec import (
     BOOLEAN,
@@ -117,7 +118,10 @@ class _Tuned(Estimator):
             best = self._plain().set_params(**_parameters(found.best))
             best.max_time = self.max_time and max(settings.deadline.seconds_left, 1e-9)
             features = scales.apply(dataset.rows).matrix if scales else X
-            best.fit(features, labels, sample_weight).set_params(max_time=self.max_time)
+            with warnings.catch_warnings():
+                if scales:  # which are meant to let some columns dominate
+                    warnings.simplefilter("ignore", ScaleWarning)
+                best.fit(features, labels, sample_weight).set_params(max_time=self.max_time)
             draft._hold_search(best, found, scales)
         return self
 

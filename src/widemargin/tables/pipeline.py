@@ -19,6 +19,7 @@ from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.threads import cached_property
 from widemargin.solvers.linear.hessian import MAX_DIRECT
 from widemargin.solvers.settings import Settings
+from widemargin.tables.anomalies import fit_anomalies
 from widemargin.tables.columns import Schema
 from widemargin.tables.encoder import Encoder, Layout, Profile
 from widemargin.tables.model import TableModel
@@ -44,7 +45,6 @@ LOPSIDED, LEAST_RARE = (
 NEGLECT, NEGLECT_ROWS = 0.1, 6000  # predictions of the rarer classes, over their rows; a fit's rows
 ENOUGH_RARE = 400  # held-out rows of the rarer classes, beyond which no more folds are fitted
 ROUGH_TOLERANCE = 0.01  # of the fits behind a threshold
-ANOMALY_ROWS = 100_000  # that are fitted
 
 
 class Trained(NamedTuple):
@@ -192,8 +192,11 @@ class Pipeline:
         settings = settings_for(spec, settings)
         settings.progress.begin("Fitting" if fold is None else "Scoring")
         start = earlier.fit if earlier and self.is_streamed and not training.scales else None
-        fitted = fit(self._fitted_rows(training), spec, settings, start)
-        predictor = replace(fitted.predictor, finds_outliers=spec.kind == "one_class")
+        if spec.kind == "one_class":
+            fitted = fit_anomalies(training.sample, spec, settings)
+        else:
+            fitted = fit(training.features(), spec, settings, start)
+        predictor = fitted.predictor
         if self.is_streamed and spec.calibration_seed is not None and not spec.cell_size:
             # On the sample, since five more streamed fits would take five times as long.
             sample = with_scales(training.sample, training.scales)
@@ -210,13 +213,6 @@ class Pipeline:
             *parts, encoding.target_centre, encoding.target_scale, threshold=threshold
         )
         return Trained(model, spec, found, fitted)
-
-    def _fitted_rows(self, training: _Training) -> Any:
-        if self.seen.target.name:
-            return training.features()
-        return training.sample.take(
-            np.flatnonzero(sample_turns(training.sample.codes, 0) < ANOMALY_ROWS)
-        )
 
     def _aim_at(self, options: Options) -> None:
         """A hinge loss ranks a rare class poorly, unless it weighs as much as the others."""
