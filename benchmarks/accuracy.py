@@ -36,12 +36,12 @@ TUNING = {
     "sonar": ("sonar.csv", "Class"),
     "pima": ("PimaIndiansDiabetes2.csv", "diabetes"),
     "salaries": ("stackoverflow.csv", "Salary"),
+    "letter": ("letter.csv.gz", "lettr"),
+    "vehicle": ("Vehicle.csv", "Class"),
 }
 UNSEEN = {
-    "letter": ("letter.csv.gz", "lettr"),
     "svmguide1": ("svmguide1", "y"),
     "satellite": ("Satellite.csv", "classes"),
-    "vehicle": ("Vehicle.csv", "Class"),
     "dna": ("DNA.csv", "Class"),
     "concrete": ("concrete.csv", "compressive_strength"),
     "ames": ("ames.csv", "Sale_Price"),
@@ -50,6 +50,10 @@ UNSEEN = {
     "cells": ("cells.csv", "class"),
     "attrition": ("attrition.csv", "Attrition"),
     "sacramento": ("Sacramento.csv", "price"),
+    "soybean": ("Soybean.csv", "Class"),
+    "ionosphere": ("Ionosphere.csv", "Class"),
+    "vowel": ("Vowel.csv", "Class"),
+    "glass": ("Glass.csv", "Type"),
 }
 
 

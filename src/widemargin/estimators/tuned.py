@@ -26,7 +26,7 @@ from sklearn.utils.metaestimators import available_if
 from widemargin.data.dataset import Dataset
 from widemargin.data.duplicates import row_groups
 from widemargin.data.rows import Rows
-from widemargin.distributed.collections import collected
+from widemargin.distributed.collections import collected, lazy_on_dask
 from widemargin.estimators.base import OWN_RULES, Estimator, score
 from widemargin.estimators.kernel import SVC, SVR, has_probabilities, wants_probabilities
 from widemargin.estimators.local import LocalSVC, LocalSVR
@@ -125,6 +125,7 @@ class _Tuned(Estimator):
             draft._hold_search(best, found, scales)
         return self
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Array:
         """By `best_estimator_`."""
         return self._best.predict(X)  # type: ignore[no-any-return]
@@ -300,11 +301,13 @@ class SVCCV(ClassifierMixin, _Tuned):  # type: ignore[misc]
     _kind: ClassVar[Kind] = "c_svc"
     score = score
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> Floats:
         """By `best_estimator_`."""
         return self._best.decision_function(X)  # type: ignore[no-any-return]
 
     @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> Floats:
         """By `best_estimator_`."""
         return self._best.predict_proba(X)  # type: ignore[no-any-return]
