@@ -31,6 +31,11 @@ class Scales:
         """The one that each feature comes from."""
         return np.append(self.curved[self.owners], self.straight)
 
+    @property
+    def has_stretches(self) -> bool:
+        """Besides the whole of a column."""
+        return len(np.unique(self.owners)) < len(self.owners)
+
     def apply(self, rows: Rows) -> Rows:
         rows.require_width(self.n_columns)
         values, count = rows.in_columns(self.curved).T.copy(), len(self.owners)

@@ -74,6 +74,10 @@ class _Training:
     def scales(self) -> Scales | None:
         return self.learned.scales if self.learned else None
 
+    def learn_scales(self, spec: ModelSpec, settings: Settings) -> None:
+        blocks = self.encoding.encoder.blocks
+        self.learned = learn_scales(self.sample, spec, self.plain_folds, settings, blocks)
+
     def features(self) -> Any:
         """The rows as the model is to see them."""
         if isinstance(self.dataset, Dataset):
@@ -177,17 +181,21 @@ class Pipeline:
     ) -> Trained:
         """Without that fold. It takes over the settings and the threshold of an `earlier` fit."""
         settings.deadline.raise_if_abandoned()
-        training = _Training(self.source, encoding, fold, self.options.seed)
-        can_split, blocks = len(training.dataset) > 1, encoding.encoder.blocks
-        if self._learns_scales and can_split and (not earlier or earlier.model.predictor.scales):
-            training.learned = learn_scales(
-                training.sample, self.spec, training.plain_folds, settings, blocks
-            )
+        scales = earlier.model.predictor.scales if earlier else None
+        if earlier and scales and (same := self._earlier_encoding(earlier.model, encoding)):
+            training = _Training(self.source, encoding := same, fold, self.options.seed)
+            training.learned = Learned(scales, [], np.zeros(0, np.intp))
+        else:
+            training = _Training(self.source, encoding, fold, self.options.seed)
+            if self._learns_scales and len(training.dataset) > 1 and (scales or not earlier):
+                training.learn_scales(self.spec, settings)
         if earlier:
             spec, found, threshold = earlier.spec, earlier.search, earlier.model.threshold
         else:
             spec, found, threshold = (
-                self._tune(training, settings) if can_split else (self.spec, None, None)
+                self._tune(training, settings)
+                if len(training.dataset) > 1
+                else (self.spec, None, None)
             )
         settings = settings_for(spec, settings)
         settings.progress.begin("Fitting" if fold is None else "Scoring")
@@ -213,6 +221,19 @@ class Pipeline:
             *parts, encoding.target_centre, encoding.target_scale, threshold=threshold
         )
         return Trained(model, spec, found, fitted)
+
+    def _earlier_encoding(self, model: TableModel, encoding: Encoding) -> Encoding | None:
+        """The one that its scales rest on, unless the other rows bring new features or times."""
+        old, new = model.encoder, encoding.encoder
+        if (
+            self.options.time
+            or old.terms
+            or (old.categories, old.width) != (new.categories, new.width)
+        ):
+            return None
+        return encoding._replace(
+            encoder=replace(old, least=new.least, most=new.most, pools=new.pools)
+        )
 
     def _aim_at(self, options: Options) -> None:
         """A hinge loss ranks a rare class poorly, unless it weighs as much as the others."""
@@ -242,6 +263,7 @@ class Pipeline:
         chosen = spec
         if self.options.tune:
             found = self._search(training, spec, settings_for(spec, settings))
+            spec, found = self._or_plain_rbf(training, spec, found, settings)
             spec = spec.at(found.best.C, found.best.gamma)
         if self._may_neglect and self._neglects(training, spec, settings):
             name = "f1" if len(self._class_sizes) == 2 else "balanced_accuracy"
@@ -269,6 +291,21 @@ class Pipeline:
             [gamma] if isinstance(gamma, int | float) else None,
             training.learned,
         )
+
+    def _or_plain_rbf(
+        self, training: _Training, spec: ModelSpec, found: Search, settings: Settings
+    ) -> tuple[ModelSpec, Search]:
+        """Where stretches gain nothing the boundary is smooth, and RBF may follow it better."""
+        is_open = not (self.options.kernel or spec.is_primal or spec.cell_size)
+        if not (is_open and (learned := training.learned)) or learned.scales.has_stretches:
+            return spec, found
+        if found.best.n_rows < len(training.sample):  # a sample's gamma would not suit all the rows
+            return spec, found
+        training.learned, plain = None, replace(spec, kernel="rbf")
+        if (other := self._search(training, plain, settings)).best.merit > found.best.merit:
+            return plain, other
+        training.learned = learned
+        return spec, found
 
     def _neglects(self, training: _Training, spec: ModelSpec, settings: Settings) -> bool:
         """Whether it all but never predicts the rarer classes."""

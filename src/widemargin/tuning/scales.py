@@ -91,7 +91,8 @@ def learn_scales(
     settings.progress.begin("Learning scales")
     with suppress(OutOfTime):
         rounds = solve_each(learn, [1] * len(folds), limited, len(folds))
-        best = int(np.sum([[loss for _, loss in own[:-1]] for own in rounds], axis=0).argmin())
+        losses = np.sum([[loss for _, loss in own] for own in rounds], axis=0)
+        best = int(np.nanargmin(losses))
         best += best == ROUNDS - 1  # if the last that was tried still gained, so should the next
         factors = np.array([own[best][0] for own in rounds])
         return Learned(
@@ -138,8 +139,13 @@ class _Machine:
     def rounds(
         self, train: Dataset, held_out: Dataset, spec: ModelSpec, settings: Settings
     ) -> list[tuple[Floats, float]]:
-        """Each one's factors, and their loss on the held-out rows. The last are not tried."""
-        train, held_out = (with_scales(side, self._first) for side in (train, held_out))
+        """Each one's factors, and their loss on the held-out rows.
+
+        The last round's are not tried. After them come the same with no stretches, which suit a
+        smooth boundary that runs across the columns.
+        """
+        sides = train, held_out
+        train, held_out = (with_scales(side, self._first) for side in sides)
         factors, found = self._of_unit_variance(np.ones(len(self._variances))), []
         count = max(1, min(SLOPE_ROWS, SLOPE_ENTRIES // len(factors)))
         points = np.flatnonzero(
@@ -158,7 +164,18 @@ class _Machine:
             if pooled.max() > 0:
                 slopes = np.maximum(np.sqrt(pooled / pooled.max()), LEAST_SLOPE)[self._blocks]
                 factors = self._of_unit_variance(factors * slopes**POWER)
-        return [*found, (factors, np.nan)]
+        found.append((factors, np.nan))
+        if (whole := self._without_stretches(factors)).all():
+            return found
+        own, others = (with_scales(side, self.scales(whole, 1.0)) for side in sides)
+        return [*found, (whole, _loss(fit(own, spec, settings).predictor, others, spec))]
+
+    def _without_stretches(self, factors: Floats) -> Floats:
+        """A column's first feature is the whole of it, and gets the variance of the rest."""
+        _, firsts, places, _ = np.unique_all(self._first.columns)
+        whole, totals = np.zeros(len(factors)), np.bincount(places, self._variances * factors**2)
+        whole[firsts] = np.sqrt(totals / self._variances[firsts])
+        return whole
 
     def _of_unit_variance(self, factors: Floats) -> Floats:
         return np.asarray(factors / np.sqrt(self._variances @ factors**2))
