@@ -59,3 +59,10 @@ def test_arrays_go_by_position_and_groups_are_no_feature():
     assert estimator.model_.schema.names == ["x0", "x1"]
     with pytest.raises(ValueError, match="expecting 2 features"):
         estimator.predict(numbers[:, :1])
+
+
+def test_markers_of_missing_values_apply_to_the_features_alone():
+    estimator = wm.TableClassifier(missing=[0, 1]).fit(X, LABELS, groups=np.arange(200) % 9)
+    assert estimator.score(X, LABELS) > 0.9
+    with pytest.raises(ValueError, match="not in class_weight"):
+        wm.TableClassifier(class_weight={"lrage": 5}).fit(X, LABELS)

@@ -74,7 +74,10 @@ MODELS = {
         lambda: wm.SVRCV(kernel="laplace", Cs=[9], gammas=[1], learn_scales=True).fit(X, VALUES),
         X,
     ),
-    "table-every-column": (lambda: wm.fit_table(MIXED, "two", tune=True, metric="f1"), MIXED),
+    "table-every-column": (
+        lambda: wm.fit_table(MIXED, "two", tune=True, kernel="laplace", metric="f1"),
+        MIXED,
+    ),
     "table-anomalies": (lambda: wm.fit_table(TABLE, task="anomaly", nu=0.2), TABLE),
 }
 

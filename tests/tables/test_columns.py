@@ -71,7 +71,7 @@ def test_vectors_are_one_block_with_one_scale_however_they_are_stored(tmp_path):
     columns = {"v": vectors, "x": frame["x"].to_numpy(), "y": frame["y"].to_numpy()}
     for data in (parquet, csv, columns, pl.DataFrame(columns)):
         assert_allclose(wm.fit_table(data).transform(data), encoded)
-    scales = wm.fit_table(frame, tune=True).predictor.scales
+    scales = wm.fit_table(frame, tune=True, kernel="laplace").predictor.scales
     assert np.ptp(scales.factors[scales.columns > 0]) < 1e-12
 
 
@@ -129,3 +129,8 @@ def test_that_a_number_is_missing_can_be_learned_from():
     x = np.random.default_rng(0).normal(size=200)
     table = {"x": np.where(y := np.arange(200) % 3 == 0, np.nan, x), "y": y}
     assert wm.fit_table(table).summary.evaluation.score == 1
+
+
+def test_a_fold_may_have_no_text_at_all():
+    table = {"note": ["hello there you"] + [None] * 39, "y": [0, 1] * 20}
+    assert wm.fit_table(table, text="note").summary.evaluation.score <= 0.55

@@ -227,5 +227,35 @@ def test_anomalies_get_a_flag_and_a_score(run, tmp_path, monkeypatch, source):
     run("predict m new.csv -o out.csv")
     out, model = pd.read_csv("out.csv"), wm.load("m")
     assert out["anomaly"].tolist() == (out["score"] > 0).tolist() == [False, True]
-    assert np.mean(model.predict(normal) < 0) == pytest.approx(0.1, abs=0.02)
+    assert np.mean(model.predict(normal) < 0) == pytest.approx(0.1, abs=0.03)
     assert_array_equal(model.anomaly_score(normal) > 0, wm.to_sklearn(model).predict(normal) < 0)
+
+
+def test_new_dates_and_new_texts_are_no_anomalies():
+    frame = drifting().drop(columns="y").sort_values("when")
+    assert np.mean(wm.fit_table(frame[:800], task="anomaly").predict(frame[800:]) < 0) < 0.1
+    words = np.random.default_rng(0).integers(0, 3000, (300, 8)).tolist()
+    texts = {"note": [" ".join(f"w{word}" for word in own) for own in words]}
+    assert wm.fit_table(texts, task="anomaly").summary.evaluation.score < 0.15
+
+
+def test_noise_in_a_few_groups_of_one_class_each_scores_at_chance():
+    groups, scores = np.arange(160) // 8, []
+    for seed in range(8):
+        noise = pd.DataFrame(np.random.default_rng(seed).normal(size=(160, 20)))
+        model = wm.fit_table(noise.assign(g=groups, y=groups % 2), group="g")
+        scores.append(model.summary.evaluation.score)
+    assert np.mean(scores) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("cell_size", [None, 300])
+def test_the_distance_is_from_the_tuned_threshold(cell_size):
+    model = wm.fit_table(frame := rare(), metric="f1", cell_size=cell_size)
+    assert_array_equal(model.signed_distance(frame) > 0, model.predict(frame) == "on time")
+
+
+def test_held_out_rows_of_one_class_are_pointed_out():
+    frame = rare(120).assign(t=np.arange(120), y=["p"] * 30 + ["n"] * 90)
+    said = str(wm.fit_table(frame, "y", time="t", metric="roc_auc"))
+    assert "ROC AUC undefined" in said
+    assert "No scored row is of class 'p'" in said

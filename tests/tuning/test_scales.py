@@ -79,3 +79,17 @@ def test_a_tuned_table_model_goes_to_scikit_learn(target):
 def test_columns_that_do_not_vary_leave_nothing_to_learn():
     tuned = wm.SVCCV(learn_scales=True).fit(np.ones((20, 2)), [0, 0, 0, 1] * 5)
     assert tuned.predict([[1, 1]]).tolist() == [0]
+
+
+def test_sparse_rows_stay_sparse():
+    rows = sparse.random_array((400, 300), density=0.03, rng=0, format="csr")
+    tuned = wm.SVRCV(kernel="laplace", learn_scales=True).fit(rows, rows[:, :30].sum(axis=1))
+    assert tuned.best_estimator_[0].transform(rows).nnz <= rows.nnz
+
+
+def test_plain_rbf_is_kept_where_it_does_better():
+    rng = np.random.default_rng(0)
+    smooth = pd.DataFrame(own := rng.normal(size=(400, 4))).assign(y=own.sum(axis=1) ** 2)
+    model = wm.fit_table(smooth, tune=True)
+    assert model.predictor.kernel_name == "rbf"
+    assert model.summary.evaluation.score > 0.98

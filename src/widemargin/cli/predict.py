@@ -92,5 +92,6 @@ def _columns(
             f"probability_{k}": pl.Series(p) for k, p in zip(spellings, shares, strict=True)
         }
     if arguments.distance:
-        columns["distance"] = pl.Series(model.predictor_for(rows).distances(rows, threads))
+        distances = model.predictor_for(rows).distances(rows, threads, model.threshold or 0.0)
+        columns["distance"] = pl.Series(distances)
     return columns

@@ -14,12 +14,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from widemargin.data.dataset import as_labels
+from widemargin.data.dataset import Dataset, as_labels
 from widemargin.distributed.collections import collected
 from widemargin.files.reader import read_whole
 from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.threads import Workers, thread_count
+from widemargin.tables.columns import as_text
 from widemargin.tables.fitting import fit_frame
 from widemargin.tables.model import TableModel
 from widemargin.tables.options import Options
@@ -60,14 +61,16 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         self.model_.save(path)
 
-    def _fit(self, X: Any, y: Any, values: Array, groups: Any, **settled: Any) -> TableModel:
-        """`values` are the targets as numbers, and `settled` overrides the parameters."""
-        table, options = _table(X), self.get_params() | settled
-        check_consistent_length(table.lines, values, groups)
-        extras = {(target := _unused(str(getattr(y, "name", None) or "target"), table)): values}
+    def _fit(self, X: Any, y: Any, values: Any, groups: Any, **settled: Any) -> TableModel:
+        """`values` stand for the targets, and `settled` overrides the parameters."""
+        table, options, extras = _table(X), self.get_params() | settled, dict[str, Any]()
+        check_consistent_length(table.lines, y, groups)
+        extras[target := _unused(str(getattr(y, "name", None) or "target"), table)] = values
         if groups is not None:
+            if self.group is not None:
+                raise ValueError("Give either the group parameter or groups, and not both.")
             options["group"] = _unused("group", table)
-            extras[options["group"]] = np.unique_inverse(np.asarray(groups))[1]
+            extras[options["group"]] = "group " + as_text(_table({"": groups}).columns[""])
         columns = table.columns | {name: pl.Series(own) for name, own in extras.items()}
         reading = Reading(missing=options.pop("missing"))
         chosen = Options(**options, reading=reading, is_scored=False)
@@ -142,10 +145,13 @@ class TableClassifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
             labels := as_labels(own := column_or_1d(y, warn=True), len(own))
         )
         classes, codes = np.unique_inverse(labels)
+        # Under these names no class is taken for another, or for a missing value.
+        names = pl.Series([f"class {code:04}" for code in range(len(classes))])
         weights: Any = self.class_weight
         if isinstance(weights, dict):
-            weights = {code: weights.get(label, 1.0) for code, label in enumerate(classes.tolist())}
-        model = self._fit(X, y, codes, groups, task="classify", class_weight=weights)
+            each = Dataset(None, codes, np.ones(len(codes)), classes).class_weights(weights)
+            weights = dict(zip(names, each.tolist(), strict=True))
+        model = self._fit(X, y, names.gather(codes), groups, task="classify", class_weight=weights)
         target = Target.of_classes(model.target.name, classes)
         self.classes_ = classes
         return self._hold(

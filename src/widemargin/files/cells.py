@@ -11,7 +11,7 @@ from widemargin.files.table import Table
 _TRUTH = {"true": "1", "false": "0"}
 _MISSING = f"^(?i:{'|'.join(map(pl.escape_regex, MISSING))})$"
 _EXPONENT = r"([eE][-+]?\d+)?"
-_ENTRY = rf"-?\d+\.?\d*{_EXPONENT}"
+_ENTRY = rf"(-?\d+\.?\d*{_EXPONENT}|nan|NaN)"
 
 _PARTS = r"^(?<day>.*?)(?:[t ,]+(?<clock>\d{1,2}:\d\d.*))?$"
 # Two digits make a year only in the forms that version numbers and codes do not take.

@@ -41,7 +41,8 @@ def exportable(predictor: Predictor) -> Predictor:
     if calibration and calibration.is_weighted:
         raise ValueError(
             "This model predicts by class weight × probability, which with more than two classes "
-            "neither LIBSVM nor scikit-learn can do. Fit it without one of the two to export it."
+            "neither LIBSVM nor scikit-learn can do. Fit it without one of the two to export it. "
+            "Some metrics imply class weights."
         )
     if model is None or model.precedence is None:
         return predictor

@@ -227,7 +227,7 @@ class Predictor:
         return self.scores(rows, threads, self.calibration.probabilities)
 
     @_routed
-    def distances(self, rows: Rows, threads: int = 1) -> Floats:
+    def distances(self, rows: Rows, threads: int = 1, threshold: float = 0.0) -> Floats:
         """From the boundary, in the kernel's space.
 
         With two classes it is positive for the second. With more, it is from the nearest boundary
@@ -237,7 +237,7 @@ class Predictor:
             raise ValueError("A regression model has no boundary to measure distances from.")
 
         def measure(part: Rows) -> Floats:
-            distances = self.pair_distances(part, threads)
+            distances = self.pair_distances(part, threads, threshold)
             if self.classes is None or len(self.classes) == 2:
                 return distances[:, 0]
             return leads(distances, self.predict(part, threads), len(self.classes))
@@ -245,9 +245,9 @@ class Predictor:
         return self._in_blocks(rows, measure)
 
     @_routed
-    def pair_distances(self, rows: Rows, threads: int = 1) -> Floats:
+    def pair_distances(self, rows: Rows, threads: int = 1, threshold: float = 0.0) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.scores(rows, threads) / self.model.norms
+            return (self.scores(rows, threads) - threshold) / self.model.norms
 
     @_routed
     def scores(

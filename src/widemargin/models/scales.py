@@ -7,6 +7,8 @@ import numpy as np
 from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats, Indices
 
+DENSE_ENTRIES = 1 << 17  # at once
+
 
 @dataclass(frozen=True, eq=False)
 class Scales:
@@ -38,12 +40,22 @@ class Scales:
 
     def apply(self, rows: Rows) -> Rows:
         rows.require_width(self.n_columns)
-        values, count = rows.in_columns(self.curved).T.copy(), len(self.owners)
+        length = 1 + DENSE_ENTRIES // max(1, len(self.curved), len(self.owners))
+        parts = (
+            rows.take(slice(start, start + length)) for start in range(0, len(rows) or 1, length)
+        )
+        return Rows.stacked(list(map(self._features, parts)))
+
+    def _features(self, rows: Rows) -> Rows:
+        """A 0 stays 0, so that sparse rows stay sparse."""
+        values, count = (
+            np.pad(rows.in_columns(self.curved), ((1, 0), (0, 0))).T.copy(),
+            len(self.owners),
+        )
         for column, knots, heights in zip(values, self.knots, self.heights, strict=True):
             column[:] = np.interp(column, knots, heights)
-        stretches = values.T.take(self.owners, axis=1)
-        stretches.clip(self.lows, self.highs, out=stretches)
-        stretches *= self.factors[:count]
+        stretches = values.T.take(self.owners, axis=1).clip(self.lows, self.highs)
+        stretches = (stretches[1:] - stretches[0]) * self.factors[:count]
         others = Rows(rows.matrix[:, self.straight])
         others = others.standardised(np.zeros(len(self.straight)), 1 / self.factors[count:])
         return Rows.side_by_side([stretches, others.matrix])

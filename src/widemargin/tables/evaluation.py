@@ -70,7 +70,7 @@ class Evaluation:
     residuals: Floats | None = None
 
     def shown(self, value: float) -> str:
-        return BY_TITLE[self.metric].layout.format(value)
+        return "undefined" if np.isnan(value) else BY_TITLE[self.metric].layout.format(value)
 
     def __str__(self) -> str:
         score = f"{self.metric[0].upper()}{self.metric[1:]} {self.shown(self.score)}"
@@ -84,13 +84,13 @@ class Evaluation:
 
 
 def evaluate(
-    answers: Answers, blocks: Array, scoring: Scoring, n_classes: int, method: str
+    answers: Answers, clusters: Array, scoring: Scoring, n_classes: int, method: str
 ) -> Evaluation:
-    """Rows with the same value in `blocks`, or with near ones, may not be independent."""
+    """Rows with the same value in `clusters`, or with near ones, may not be independent."""
     metric, (truths, predictions, *_) = scoring.metric, answers
     score = metric.measure(answers, scoring.positive)
     facts = metric.title, score, _baseline(answers, scoring, n_classes), method
-    uncertainty = _uncertainty(answers, blocks, scoring)
+    uncertainty = _uncertainty(answers, clusters, scoring)
     if metric is FLAGGED:
         return Evaluation(*facts, uncertainty=uncertainty)
     if not n_classes:
@@ -125,8 +125,8 @@ def _baseline(answers: Answers, scoring: Scoring, n_classes: int) -> float:
     return max(values)
 
 
-def _uncertainty(answers: Answers, blocks: Array, scoring: Scoring) -> float | None:
-    ranks = np.unique_inverse(blocks)[1]
+def _uncertainty(answers: Answers, clusters: Array, scoring: Scoring) -> float | None:
+    ranks = np.unique_inverse(clusters)[1]
     count = min(JACKKNIFE_BLOCKS, int(ranks.max()) + 1)
     if count < 2:
         return None

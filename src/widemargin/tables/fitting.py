@@ -142,6 +142,8 @@ def _fit_rows(
     seen: Preview, open_source: Callable[[Preview, Schema], Source], options: Options
 ) -> TableModel:
     if isinstance(seen.features, LibsvmData):
+        if options.text:
+            raise ValueError("A LIBSVM file holds only numbers, so --text does not apply.")
         schema, omissions = libsvm_schema(seen.features), list[Omission]()
     else:
         declared = options.keep, options.categorical, options.text
@@ -196,7 +198,7 @@ class _Job:
         best, scored = self._run_with_folds()
         if not scored:
             return best, None
-        count, split = sum(len(own.blocks) for _, own in scored), self.seen.split
+        count, split = sum(len(own.clusters) for _, own in scored), self.seen.split
         is_whole = self.n_folds > 1 and count == self.pipeline.n_rows
         method = (
             f"by {self.n_folds}-fold cross-validation"
@@ -255,18 +257,16 @@ class _Job:
             )
         if target.classes is not None:
             truths = np.where(truths == UNSEEN, len(target.classes), truths)
-        best, index = (
-            self._fit(None, self.settings.deadline.share(FIT_SHARE)),
-            is_known.nonzero()[0],
-        )
-        blocks = np.random.default_rng(0).permutation(len(index))
+        best = self._fit(None, self.settings.deadline.share(FIT_SHARE))
+        index = is_known.nonzero()[0]
+        clusters = np.random.default_rng(0).permutation(len(index))
         if (
             isinstance(batch, Table)
             and (group := self.seen.split.group)
             and batch.match(group.name)
         ):
-            blocks = group.read(batch).hash().to_numpy()[index]
-        scored = Scored.of(best.model, rows.take(index), truths[index], blocks, self._n_shuffled)
+            clusters = group.read(batch).hash().to_numpy()[index]
+        scored = Scored.of(best.model, rows.take(index), truths[index], clusters, self._n_shuffled)
         audit.n_scored = len(index)
         for notice in audit.notices:
             warn(f"In the test data: {notice}")
@@ -289,10 +289,17 @@ class _Job:
     def _evaluate(self, scored: _Folds, method: str, cautions: Iterable[str]) -> Evaluation:
         scoring, n_classes = self.pipeline.scoring, len(self.seen.target.spellings)
         answers = Answers.joined([own.answers for _, own in scored])
-        blocks = np.concatenate([own.blocks for _, own in scored])
+        clusters = np.concatenate([own.clusters for _, own in scored])
         found = replace(
-            evaluate(answers, blocks, scoring, n_classes, method), cautions=tuple(cautions)
+            evaluate(answers, clusters, scoring, n_classes, method), cautions=tuple(cautions)
         )
+        if absent := [
+            self.seen.target.spellings[k]
+            for k in range(n_classes)
+            if n_classes == 2 and k not in answers.truths
+        ]:
+            caution = f"No scored row is of class {absent[0]!r}, so the score says nothing of it."
+            found = replace(found, cautions=(caution, *found.cautions))
         if not self.seen.target.name:
             return replace(found, baseline=self.pipeline.spec.nu)
         if self.settings.deadline.passed:
@@ -313,5 +320,5 @@ def _look(
     parts = ((fold, table_rows.without(fold)) for fold in folds)
     profiles = {fold: Profile.of(*part[:2]) for fold, part in parts if len(part.truths)}
     has_values = table_rows.truths.dtype.kind == "f"
-    blocks = [table_rows.cells.numbers] * has_numbers + [table_rows.truths[:, None]] * has_values
-    return profiles, list(map(Sums.of, blocks))
+    clusters = [table_rows.cells.numbers] * has_numbers + [table_rows.truths[:, None]] * has_values
+    return profiles, list(map(Sums.of, clusters))

@@ -23,23 +23,23 @@ SCORED_AT_ONCE = 4000  # rows, under a time limit
 
 class Scored(NamedTuple):
     answers: Answers
-    blocks: Array  # equal for the rows of a group, and near for those near in time
+    clusters: Array  # equal for the rows of a group, and near for those near in time
     rows: Rows  # a few of them, encoded
     truths: Array  # of those few
 
     @classmethod
     def of(
-        cls, model: TableModel, rows: Rows, truths: Array, blocks: Array, n_kept: int
+        cls, model: TableModel, rows: Rows, truths: Array, clusters: Array, n_kept: int
     ) -> "Scored":
         kept = _spread(len(rows), n_kept)
-        return cls(_answer(model, rows, truths), blocks, rows.take(kept), truths[kept])
+        return cls(_answer(model, rows, truths), clusters, rows.take(kept), truths[kept])
 
     @classmethod
     def joined(cls, parts: Sequence["Scored"], n_kept: int) -> "Scored":
-        answers, blocks, rows, truths = zip(*parts, strict=True)
+        answers, clusters, rows, truths = zip(*parts, strict=True)
         kept = _spread(sum(map(len, rows)), n_kept)
         few = Rows.stacked(rows).take(kept), np.concatenate(truths)[kept]
-        return cls(Answers.joined(list(answers)), np.concatenate(blocks), *few)
+        return cls(Answers.joined(list(answers)), np.concatenate(clusters), *few)
 
 
 def score_fold(
@@ -50,11 +50,11 @@ def score_fold(
     n_parts = min(len(index), 1 + len(index) // SCORED_AT_ONCE * deadline.is_limited)
     for first in range(n_parts):
         cells, truths, _, groups, times = table_rows.take(own := index[first::n_parts])
-        blocks = times if groups is None else groups
+        clusters = times if groups is None else groups
         if times is None:  # so that a sorted file's blocks are as alike as any
-            blocks = pl.Series(own if blocks is None else blocks).hash().to_numpy()
-        assert blocks is not None
-        parts.append(Scored.of(model, model.encoder.encode(cells), truths, blocks, n_kept))
+            clusters = pl.Series(own if clusters is None else clusters).hash().to_numpy()
+        assert clusters is not None
+        parts.append(Scored.of(model, model.encoder.encode(cells), truths, clusters, n_kept))
         if deadline.passed:
             break
     return Scored.joined(parts, n_kept) if parts else None

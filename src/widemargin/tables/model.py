@@ -116,7 +116,7 @@ class TableModel:
         With more, it is the distance to the nearest boundary of the predicted class.
         """
         rows = self._rows(data, reading)[0]
-        return self.predictor_for(rows).distances(rows, thread_count())
+        return self.predictor_for(rows).distances(rows, thread_count(), self.threshold or 0.0)
 
     def transform(self, data: Any, **reading: Any) -> Any:
         """The encoded rows, as the SVM sees them: an array, or CSR if they are mostly zeros.

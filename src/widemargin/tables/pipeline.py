@@ -19,7 +19,7 @@ from widemargin.runtime.deadline import Deadline, OutOfTime
 from widemargin.runtime.threads import cached_property
 from widemargin.solvers.linear.hessian import MAX_DIRECT
 from widemargin.solvers.settings import Settings
-from widemargin.tables.anomalies import fit_anomalies
+from widemargin.tables.anomalies import fit_anomalies, without_dates
 from widemargin.tables.columns import Schema
 from widemargin.tables.encoder import Encoder, Layout, Profile
 from widemargin.tables.model import TableModel
@@ -38,10 +38,8 @@ from widemargin.tuning.trials import Study, metric_scorer
 
 WIDE, WIDE_DENSITY = 1000, 0.02  # on such data a kernel gains nothing
 CHOICE_SHARE, THRESHOLD_SHARE = 0.2, 0.25  # of the time left
-LOPSIDED, LEAST_RARE = (
-    0.8,
-    5,
-)  # the commonest class's share, and the other rows, to look for neglect
+LOPSIDED = 0.8  # the commonest class's share, from which the others may be neglected
+LEAST_RARE = 5  # rows of the others, to tell
 NEGLECT, NEGLECT_ROWS = 0.1, 6000  # predictions of the rarer classes, over their rows; a fit's rows
 ENOUGH_RARE = 400  # held-out rows of the rarer classes, beyond which no more folds are fitted
 ROUGH_TOLERANCE = 0.01  # of the fits behind a threshold
@@ -154,10 +152,8 @@ class Pipeline:
         ):
             spec = spec.as_primal(is_squared=False)
         self.schema, self.spec, self._class_sizes = schema, spec, _class_sizes(seen)
-        self._learns_scales, rare = (
-            options.learns_scales(spec),
-            self.n_rows - self._class_sizes.max(initial=0),
-        )
+        self._learns_scales = options.learns_scales(spec)
+        rare = self.n_rows - self._class_sizes.max(initial=0)
         self._may_neglect = (
             target.classes is not None
             and LEAST_RARE <= rare < (1 - LOPSIDED) * self.n_rows
@@ -167,6 +163,8 @@ class Pipeline:
 
     def encoding(self, profiles: Sequence[Profile]) -> Encoding:
         encoder = Encoder.learn(profiles, self.layout, standardises=self.options.standardises)
+        if not self.seen.target.name:
+            return Encoding(without_dates(encoder, self.schema), 0.0, 1.0)
         if self.seen.target.classes is not None or not self.options.scale:
             return Encoding(encoder, 0.0, 1.0)
         _, mean, std = RobustStatistics.pooled([own.target for own in profiles]).usual.moments
@@ -201,7 +199,7 @@ class Pipeline:
         settings.progress.begin("Fitting" if fold is None else "Scoring")
         start = earlier.fit if earlier and self.is_streamed and not training.scales else None
         if spec.kind == "one_class":
-            fitted = fit_anomalies(training.sample, spec, settings)
+            fitted = fit_anomalies(training.sample, spec, settings, self.options.seed)
         else:
             fitted = fit(training.features(), spec, settings, start)
         predictor = fitted.predictor
@@ -302,7 +300,9 @@ class Pipeline:
         if found.best.n_rows < len(training.sample):  # a sample's gamma would not suit all the rows
             return spec, found
         training.learned, plain = None, replace(spec, kernel="rbf")
-        if (other := self._search(training, plain, settings)).best.merit > found.best.merit:
+        other = self._search(training, plain, settings)
+        error = other.best.scores.std() / len(other.best.scores) ** 0.5
+        if other.best.mean - error / 2 > found.best.mean:  # it is the best of many more settings
             return plain, other
         training.learned = learned
         return spec, found

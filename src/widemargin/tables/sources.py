@@ -26,6 +26,7 @@ from widemargin.training.validation import FOLDS, HoldOut, assign_folds
 HOLD_OUT_FROM = 1000  # rows; fewer are cross-validated, since a fifth of them would say too little
 HELD_OUT_ROWS = 20_000  # at most, if they are drawn at random
 FEW_GROUPS, FEW_GROUPS_ROWS = 20, 5000  # up to both, each group is left out in turn
+PURE = 0.9  # the share of rows that are of their group's class, if groups are of one class
 UNUSED = -1  # the fold of a row that is neither scored nor fitted for the score
 STRAY_ADVICE = " Fix the cell, or name the column with --categorical or --drop."
 
@@ -112,9 +113,7 @@ class InMemory:
             groups = row_groups(cells.coded(), len(cells.texts)) if groups is None else groups
             n_groups, n_folds = len(np.unique(groups)), max(FOLDS, count // HELD_OUT_ROWS)
             if split.group:
-                n_folds = (
-                    FEW_GROUPS if n_groups <= FEW_GROUPS and count <= FEW_GROUPS_ROWS else FOLDS
-                )
+                n_folds = _n_group_folds(truths, groups)
             fold_ids = assign_folds(truths, groups, n_folds, split.seed)
             self.n_folds += int(fold_ids.max()) * (
                 count <= HELD_OUT_ROWS and n_groups < HOLD_OUT_FROM
@@ -134,6 +133,19 @@ class InMemory:
 
     def tuning_rows(self, dataset: Dataset) -> Dataset:
         return dataset
+
+
+def _n_group_folds(truths: Array, groups: Indices) -> int:
+    """One for each of a few groups, unless each is of one class.
+
+    Leaving out such a group makes its class the rarer, so noise would score far below chance.
+    """
+    _, firsts, places, _ = np.unique_all(groups)
+    if len(firsts) > FEW_GROUPS or len(groups) > FEW_GROUPS_ROWS:
+        return FOLDS
+    if truths.dtype.kind == "f" or np.mean(truths == truths[firsts][places]) < PURE:
+        return len(firsts)
+    return max(2, int(np.unique_counts(truths[firsts])[1].min()))
 
 
 def held_out_by(rule: HoldOut, groups: Indices | None, times: Floats | None) -> Indices:

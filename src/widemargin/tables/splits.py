@@ -12,7 +12,7 @@ from widemargin.files.reader import Batch
 from widemargin.files.table import Reading, Table
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.errors import listed
-from widemargin.tables.columns import NumberColumn, Schema, TextColumn
+from widemargin.tables.columns import NumberColumn, Schema, TextColumn, as_text
 from widemargin.tables.inference import infer_column
 from widemargin.training.validation import HoldOut
 
@@ -42,6 +42,10 @@ class Split(NamedTuple):
                 return None
             if not len(present := batch.present(name := batch.find_column(name), is_missing)):
                 raise ValueError(f"Column {name!r} is empty, so the rows cannot be split by it.")
+            if present.dtype.is_nested():
+                raise ValueError(
+                    f"Column {name!r} holds vectors, so the rows cannot be split by it."
+                )
             return infer_column(batch, name, present, reading, is_text=is_text)
 
         by_group, by_time = column(group, is_text=True), column(time, is_text=False)
@@ -62,7 +66,8 @@ class Split(NamedTuple):
         if self.group is None:
             return None, times
         keys = self.group.read(table)
-        if len(missing := (keys == "").arg_true()):
+        cells = as_text(table.columns[table.find_column(self.group.name)])  # NA may be a region
+        if len(missing := cells.is_null().arg_true()):
             place = table.place(missing[0], self.group.name)
             raise ValueError(f"{place}: the group is missing. Fill it in or drop the row.")
         return (keys.hash(self.seed) // 4096).cast(pl.Int64).to_numpy(), times

@@ -55,6 +55,7 @@ class TermWeights:
         cls, frequencies: Sequence[Any], n_rows: int, most: int, length: float
     ) -> "TermWeights":
         total = sum(frequencies[1:], frequencies[0])
+        total = total if total.nnz else sparse.csr_array([[1]])  # a model needs some feature
         kept = np.sort(np.argsort(-total.data, kind="stable")[:most])
         kept = kept[total.data[kept] >= min(LEAST_ROWS, total.data.max(initial=0))]
         idf = 1 + np.log((1 + n_rows) / (1 + total.data[kept]))

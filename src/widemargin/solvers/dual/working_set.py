@@ -132,15 +132,15 @@ def select_neighbourhoods(
     is_open, targets = np.ones(count, bool), kernel.restrict(places)
     for sign in (1, -1):
         quota, n_seeds = size // 2, 1
-        pulls = sign * pulls
-        while quota > size // 8 and len(seeds := _largest(pulls, n_seeds)):
+        signed = sign * pulls * is_open
+        while quota > size // 8 and len(seeds := _largest(signed, n_seeds)):
             sources = targets.restrict(seeds)
             near = np.flatnonzero(targets.is_near(sources) & is_open)
             closeness = sources.product(np.ones(len(seeds)), targets.restrict(near), workers)
             closeness *= closeness > NEIGHBOUR
             closeness[near.searchsorted(seeds)] = np.inf
             chosen = near[_largest(closeness, max(quota, len(seeds)))]
-            is_open[chosen], pulls[chosen] = False, 0
+            is_open[chosen], signed[chosen] = False, 0
             quota, n_seeds = quota - len(chosen), 4 * n_seeds
     return np.asarray(candidates[~is_open])
 
