@@ -152,6 +152,7 @@ def _dataset(width: int, is_sparse: bool, classes: Any, records: Any) -> tuple[D
 
 def _apply(shared: tuple[Any, Any, Tree, Indices], frame: Any) -> list[tuple[int, Any]]:
     (job, read, tree, batch_of), results = shared, []
+    _release_freed_memory()  # some is returned only by the thread that used it
     with single_threaded_blas(), Workers(1):
         for batch, records in frame.sort_values("start").groupby("batch"):
             dataset, numbers = read(records)

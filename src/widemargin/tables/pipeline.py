@@ -120,21 +120,15 @@ class Pipeline:
         (cells, truths, *_), target = source.sample_rows.table_rows, seen.target
         self.n_rows, self.reasons = sum(profile.n_rows for profile in profiles), list[str]()
         self.is_streamed = source.sample_rows is not source
-        self.layout = Layout.choose(schema, profiles, cells, truths, derives=options.standardises)
+        layout = Layout.choose(schema, profiles, cells, truths, derives=options.standardises)
         if self.is_streamed and schema.free_texts:  # a streamed plane sums a Hessian in each pass
-            room = (
-                MAX_DIRECT
-                - 1
-                - Encoder.learn(
-                    profiles, self.layout._replace(max_terms=0), standardises=False
-                ).width
-            )
-            self.layout = self.layout._replace(max_terms=max(room, WIDE) // len(schema.free_texts))
-        width = Encoder.learn(profiles, self.layout, standardises=False).width
-        is_wide = width > WIDE and cells.n_entries < WIDE_DENSITY * width * len(truths)
+            room = MAX_DIRECT - 1 - _width(profiles, layout._replace(max_terms=0))
+            layout = layout._replace(max_terms=max(room, WIDE) // len(schema.free_texts))
+        self.layout, width = layout, _width(profiles, layout)
+        is_sparse = cells.n_entries < WIDE_DENSITY * width * len(truths)
         if schema.free_texts:  # a kernel may do better with any other columns
-            is_wide = width > WIDE and len(schema.free_texts) == len(schema.names)
-        spec, reason = options.spec(target, seen.reading, is_wide=is_wide)
+            is_sparse = len(schema.free_texts) == len(schema.names)
+        spec, reason = options.spec(target, seen.reading, is_wide=width > WIDE and is_sparse)
         self.reasons += filter(None, [reason])
         self._is_choice_open = not spec.is_primal and options.leaves_choice(
             self.n_rows, has_free_text=bool(schema.free_texts)
@@ -144,12 +138,8 @@ class Pipeline:
                 spec = replace(spec, gamma=1 / max(1, int(schema.indices[-1])))
             uses_norms = bool(spec.function and spec.function.uses_norms)
             schema = replace(schema, counts_other_indices=uses_norms and not options.standardises)
-        if (
-            self.is_streamed
-            and spec.kernel == "linear"
-            and target.name
-            and not (spec.is_primal or spec.is_hard_margin or spec.cell_size)
-        ):
+        needs_kernel = spec.kernel != "linear" or spec.is_hard_margin or spec.cell_size
+        if self.is_streamed and target.name and not (spec.is_primal or needs_kernel):
             spec = spec.as_primal(is_squared=False)
         self.schema, self.spec, self._class_sizes = schema, spec, _class_sizes(seen)
         self._learns_scales = options.learns_scales(spec)
@@ -179,22 +169,12 @@ class Pipeline:
     ) -> Trained:
         """Without that fold. It takes over the settings and the threshold of an `earlier` fit."""
         settings.deadline.raise_if_abandoned()
-        scales = earlier.model.predictor.scales if earlier else None
-        if earlier and scales and (same := self._earlier_encoding(earlier.model, encoding)):
-            training = _Training(self.source, encoding := same, fold, self.options.seed)
-            training.learned = Learned(scales, [], np.zeros(0, np.intp))
-        else:
-            training = _Training(self.source, encoding, fold, self.options.seed)
-            if self._learns_scales and len(training.dataset) > 1 and (scales or not earlier):
-                training.learn_scales(self.spec, settings)
+        training = self._training(encoding, fold, settings, earlier.model if earlier else None)
+        spec, found, threshold = self.spec, None, None
         if earlier:
             spec, found, threshold = earlier.spec, earlier.search, earlier.model.threshold
-        else:
-            spec, found, threshold = (
-                self._tune(training, settings)
-                if len(training.dataset) > 1
-                else (self.spec, None, None)
-            )
+        elif len(training.dataset) > 1:
+            spec, found, threshold = self._tune(training, settings)
         settings = settings_for(spec, settings)
         settings.progress.begin("Fitting" if fold is None else "Scoring")
         start = earlier.fit if earlier and self.is_streamed and not training.scales else None
@@ -205,33 +185,33 @@ class Pipeline:
         predictor = fitted.predictor
         if self.is_streamed and spec.calibration_seed is not None and not spec.cell_size:
             # On the sample, since five more streamed fits would take five times as long.
+            deadline = Deadline(max(settings.deadline.seconds_left, 1e-9))
             sample = with_scales(training.sample, training.scales)
-            limited = replace(
-                settings, deadline=Deadline(max(settings.deadline.seconds_left, 1e-9))
-            )
-            predictor = replace(
-                predictor, calibration=fit(sample, spec, limited).predictor.calibration
-            )
+            calibrated = fit(sample, spec, replace(settings, deadline=deadline)).predictor
+            predictor = replace(predictor, calibration=calibrated.calibration)
         if not self.is_streamed and self.schema.indices is not None and not self.options.scale:
             predictor = _with_libsvm_ties(predictor, training.sample.targets)
-        parts = self.schema, encoding.encoder, self.seen.target, predictor.behind(training.scales)
-        model = TableModel(
-            *parts, encoding.target_centre, encoding.target_scale, threshold=threshold
-        )
-        return Trained(model, spec, found, fitted)
+        encoder, centre, scale, _ = training.encoding
+        parts = self.schema, encoder, self.seen.target, predictor.behind(training.scales)
+        return Trained(TableModel(*parts, centre, scale, threshold=threshold), spec, found, fitted)
 
-    def _earlier_encoding(self, model: TableModel, encoding: Encoding) -> Encoding | None:
-        """The one that its scales rest on, unless the other rows bring new features or times."""
-        old, new = model.encoder, encoding.encoder
-        if (
-            self.options.time
-            or old.terms
-            or (old.categories, old.width) != (new.categories, new.width)
-        ):
-            return None
-        return encoding._replace(
-            encoder=replace(old, least=new.least, most=new.most, pools=new.pools)
-        )
+    def _training(
+        self, encoding: Encoding, fold: int | None, settings: Settings, earlier: TableModel | None
+    ) -> _Training:
+        """Earlier scales are kept with their encoder, unless there are new features or times."""
+        scales, new = earlier.predictor.scales if earlier else None, encoding.encoder
+        old = earlier.encoder if earlier else new
+        is_alike = (old.categories, old.width) == (new.categories, new.width) and not old.terms
+        if scales and is_alike and not self.options.time:
+            encoder = replace(old, least=new.least, most=new.most, pools=new.pools)
+            encoding = encoding._replace(encoder=encoder)
+            training = _Training(self.source, encoding, fold, self.options.seed)
+            training.learned = Learned(scales, [], np.zeros(0, np.intp))
+            return training
+        training = _Training(self.source, encoding, fold, self.options.seed)
+        if self._learns_scales and len(training.dataset) > 1 and (scales or not earlier):
+            training.learn_scales(self.spec, settings)
+        return training
 
     def _aim_at(self, options: Options) -> None:
         """A hinge loss ranks a rare class poorly, unless it weighs as much as the others."""
@@ -317,6 +297,10 @@ class Pipeline:
         return bool(
             np.sum(answers.predictions != commonest) < NEGLECT * np.sum(answers.truths != commonest)
         )
+
+
+def _width(profiles: Sequence[Profile], layout: Layout) -> int:
+    return Encoder.learn(profiles, layout, standardises=False).width
 
 
 def _class_sizes(seen: Preview) -> Indices:
