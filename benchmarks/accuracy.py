@@ -38,6 +38,7 @@ TUNING = {
     "salaries": ("stackoverflow.csv", "Salary"),
     "letter": ("letter.csv.gz", "lettr"),
     "vehicle": ("Vehicle.csv", "Class"),
+    "vowel": ("Vowel.csv", "Class"),
 }
 UNSEEN = {
     "svmguide1": ("svmguide1", "y"),
@@ -52,7 +53,6 @@ UNSEEN = {
     "sacramento": ("Sacramento.csv", "price"),
     "soybean": ("Soybean.csv", "Class"),
     "ionosphere": ("Ionosphere.csv", "Class"),
-    "vowel": ("Vowel.csv", "Class"),
     "glass": ("Glass.csv", "Type"),
 }
 

@@ -145,6 +145,7 @@ def test_oddities_in_new_data_are_reported(model):
         (pd.Categorical([10, 20, 30, 40, 50, 60]), [10, 20, 30, 40, 50, 60]),
         (pd.Series([True, False] * 3, dtype=object), [False, True]),
         (["Aa", "AA", "other"] * 2, ["AA", "Aa", "other"]),
+        (["hid", "hId", "hEd"] * 2, ["hEd", "hId", "hid"]),
         ([3, 14, 15, 92, 65, 35], None),
         ([0.1, 0.2, 0.3, 0.4, 0.5, 0.1], None),
     ],

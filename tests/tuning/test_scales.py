@@ -92,4 +92,4 @@ def test_plain_rbf_is_kept_where_it_does_better():
     smooth = pd.DataFrame(own := rng.normal(size=(400, 4))).assign(y=own.sum(axis=1) ** 2)
     model = wm.fit_table(smooth, tune=True)
     assert model.predictor.kernel_name == "rbf"
-    assert model.summary.evaluation.score > 0.98
+    assert model.summary.evaluation.score > 0.95

@@ -130,8 +130,11 @@ def text_keys(cells: pl.Series, *, ignores_case: bool) -> pl.Series:
 
 
 def may_ignore_case(values: pl.Series) -> bool:
-    """Yes and YES are one word, but in short codes such as Aa and AA case can be the meaning."""
-    codes = values.filter(~is_missing(values) & ~values.str.contains(r"...|^(?i:no|ok)$"))
+    """Yes and YES are one word, but in short codes such as Aa or hId case can be the meaning."""
+    lower = values.str.to_lowercase()
+    is_code = ~values.str.contains(r"...|^(?i:no|ok)$")
+    is_code |= lower.is_in(lower.filter(values.str.contains(r"^\p{Ll}\p{Lu}\p{Ll}$")).to_list())
+    codes = values.filter(~is_missing(values) & is_code)
     return codes.str.to_lowercase().n_unique() == codes.n_unique()
 
 

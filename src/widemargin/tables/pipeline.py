@@ -23,7 +23,7 @@ from widemargin.tables.anomalies import fit_anomalies, without_dates
 from widemargin.tables.columns import Schema
 from widemargin.tables.encoder import Encoder, Layout, Profile
 from widemargin.tables.model import TableModel
-from widemargin.tables.options import Options
+from widemargin.tables.options import EPSILON, Options
 from widemargin.tables.sources import Encoding, Preview, Source
 from widemargin.tables.statistics import RobustStatistics
 from widemargin.training.fit import fit
@@ -279,7 +279,8 @@ class Pipeline:
             return spec, found
         if found.best.n_rows < len(training.sample):  # a sample's gamma would not suit all the rows
             return spec, found
-        training.learned, plain = None, replace(spec, kernel="rbf")
+        epsilon = EPSILON if self.options.epsilon is None else spec.epsilon  # a fine one is slow
+        training.learned, plain = None, replace(spec, kernel="rbf", epsilon=epsilon)
         other = self._search(training, plain, settings)
         error = other.best.scores.std() / len(other.best.scores) ** 0.5
         if other.best.mean - error / 2 > found.best.mean:  # it is the best of many more settings
