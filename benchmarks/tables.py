@@ -1,9 +1,8 @@
 """Tuning, reading and the command line, beside scikit-learn.
 
-python benchmarks/tables.py DATA_FOLDER [tuning] [reading] [start] [accuracy]
+python benchmarks/tables.py DATA_FOLDER [tuning] [reading] [start]
 """
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -83,24 +82,9 @@ def start(folder, scratch):
         print(words[0], duration(timed(lambda words=words: command(*words), runs=4)[0]))
 
 
-def accuracy(folder, scratch):
-    model = scratch / "model"
-    for train, test, options in (
-        ("svmguide1", "svmguide1.t", ["--tune"]),
-        ("adult.csv.gz", "adult_test.csv.gz", ["--tune", "--target", "class"]),
-        ("diamonds.csv.gz", None, ["--target", "price"]),
-        ("diamonds.csv.gz", None, ["--tune", "--target", "price"]),
-    ):
-        words = ["fit", folder / train, "-o", model, "--json", *options]
-        seconds, said = timed(lambda words=words: command(*words), runs=1)
-        if test:
-            said = command("predict", model, folder / test, "-o", scratch / "out", "--json")
-        print(train, *options, f"{json.loads(said)['score']:.4f}", duration(seconds))
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
-        for part in (tuning, reading, start, accuracy):
+        for part in (tuning, reading, start):
             if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
                 part(Path(sys.argv[1]), Path(scratch))
