@@ -189,16 +189,16 @@ def padded_waves(seed):
 
 
 def on_dask(_):
-    """One worker of 2 GB, and three times as much data."""
+    """Two workers of 2 GB each, and three times as much data."""
     import dask
     import dask.array as da
     from distributed import Client
 
-    parts = [dask.delayed(padded_waves, nout=2)(seed) for seed in range(376)]
+    parts = [dask.delayed(padded_waves, nout=2)(seed) for seed in range(752)]
     X = da.concatenate([da.from_delayed(part[0], (12_500, 160), float) for part in parts])
     y = da.concatenate([da.from_delayed(part[1], (12_500,), bool) for part in parts])
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
-    with Client(n_workers=1, threads_per_worker=1, memory_limit="2GB", **local):
+    with Client(n_workers=2, threads_per_worker=1, memory_limit="2GB", **local):
         model, seconds = timed(partial(wm.LocalSVC(C=10).fit, X, y))
     row(
         f"{X.nbytes / 1e9:.1f} GB on Dask",
