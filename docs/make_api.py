@@ -12,6 +12,8 @@ GROUPS = {
     "Kernel models": "SVC NuSVC SVR NuSVR OneClassSVM SVCCV SVRCV",
     "Local models": "LocalSVC LocalSVR",
     "Linear models": "LinearSVC LinearSVR l1_min_c",
+    "Many fits in one call": "cross_val_score cross_val_predict permutation_test_score "
+    "searchlight fit_each RFE RFECV",
     "Geometry": "Hyperplane standardize Scaling diagnose_scale ScaleDiagnosis",
     "Descent": "descend Descent Verdict stable_steps step_map StepMap margin_descent "
     "MarginDescent plot_descent plot_step_map plot_margin_descent",

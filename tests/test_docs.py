@@ -8,8 +8,10 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import widemargin
 from widemargin.cli.main import main
 
 ROOT = Path(__file__).parent.parent
@@ -51,6 +53,22 @@ def test_command_examples(page, said):
         code, printed = main(shlex.split(command)), said()
         assert code == 0, printed
         assert doctest.OutputChecker().check_output(shown, printed, FLAGS), printed
+
+
+def test_the_searchlight_on_nilearns_objects():
+    import nibabel
+    from sklearn.model_selection import LeaveOneGroupOut
+
+    labels, volumes = np.arange(40) % 2, np.random.default_rng(0).normal(size=(6, 2, 2, 40))
+    volumes[0] += 3 * labels
+    mask, images = (
+        nibabel.Nifti1Image(v, np.diag([3, 3, 3, 1])) for v in (volumes[..., 0] ** 0, volumes)
+    )
+    names = {"mask": mask, "images": images, "labels": labels, "runs": np.arange(40) // 10}
+    names |= {"np": np, "wm": widemargin, "LeaveOneGroupOut": LeaveOneGroupOut}
+    exec(blocks(ROOT / "docs/many-fits.md", "python")[0], names)
+    accuracy = nibabel.load("accuracy.nii.gz").get_fdata()
+    assert accuracy[0].min() > 0.9 > accuracy[3:].max()
 
 
 @pytest.mark.parametrize("module", MODULES)

@@ -6,6 +6,8 @@ from .descent.objective import stable_steps as stable_steps
 from .descent.step_map import StepMap as StepMap
 from .descent.step_map import step_map as step_map
 from .descent.verdicts import Verdict as Verdict
+from .estimators.feature_selection import RFE as RFE
+from .estimators.feature_selection import RFECV as RFECV
 from .estimators.kernel import SVC as SVC
 from .estimators.kernel import SVR as SVR
 from .estimators.kernel import HardMarginSVC as HardMarginSVC
@@ -17,6 +19,11 @@ from .estimators.linear import LinearSVR as LinearSVR
 from .estimators.linear import l1_min_c as l1_min_c
 from .estimators.local import LocalSVC as LocalSVC
 from .estimators.local import LocalSVR as LocalSVR
+from .estimators.model_selection import cross_val_predict as cross_val_predict
+from .estimators.model_selection import cross_val_score as cross_val_score
+from .estimators.model_selection import fit_each as fit_each
+from .estimators.model_selection import permutation_test_score as permutation_test_score
+from .estimators.model_selection import searchlight as searchlight
 from .estimators.persistence import load as load
 from .estimators.persistence import save as save
 from .estimators.persistence import to_sklearn as to_sklearn

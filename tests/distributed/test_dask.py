@@ -236,7 +236,21 @@ def test_tuning_spreads_over_the_cluster(address):
     with Client(address), get_task_stream() as stream:
         found = tuner.fit(rows, labels).cv_results_["mean_test_score"]
     assert found == pytest.approx(expected, abs=1e-3)
-    assert sum("run_by" in str(task["key"]) for task in stream.data) == 10
+    assert sum("run_group" in str(task["key"]) for task in stream.data) == 10
+
+
+def test_many_fits_spread_over_the_cluster(address):
+    rows, labels, model = wm.standardize(X)[0][::40], NOISY[::40], wm.SVC()
+    jobs = [
+        lambda: wm.permutation_test_score(model, rows, labels, n_permutations=40)[1],
+        lambda: wm.searchlight(model, rows, labels, [[0], [1], [0, 1]]),
+        lambda: [own.intercept_ for own in wm.fit_each(model, rows, np.c_[labels, labels[::-1]])],
+    ]
+    for job in jobs:
+        expected = job()
+        with Client(address), get_task_stream() as stream:
+            np.testing.assert_array_equal(job(), expected)
+        assert any("run_group" in str(task["key"]) for task in stream.data)
 
 
 def test_a_killed_worker_changes_nothing(client, monkeypatch):

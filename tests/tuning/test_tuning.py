@@ -43,7 +43,9 @@ def assert_matches_grid_search(ours, peer, X, y, tolerance, **fit):
 def test_classification_scores_are_grid_search_s(n_classes, scoring, options):
     X, y = classes(k=n_classes)
     ours = SVCCV(scoring=scoring, **options)
-    assert_matches_grid_search(ours, svm.SVC(**options), X / 2, np.array(list("dcba"))[y], 0.01)
+    # With every row at its bound, rounding picks LIBSVM's intercept from a range.
+    peer = (SVC if "class_weight" in options else svm.SVC)(**options)
+    assert_matches_grid_search(ours, peer, X / 2, np.array(list("dcba"))[y], 0.01)
 
 
 @pytest.mark.parametrize("cache_size", [200, 0.01], ids=["stored", "computed"])

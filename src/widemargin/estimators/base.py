@@ -120,8 +120,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         spec, draft, given = self._spec(), object.__new__(type(self)), vars(self)
         draft.__dict__ = {k: v for k, v in given.items() if k not in _OF_THE_INPUT}
         progress = Progress(type(self).__name__ if self.verbose else None)
-        limits = {name: given[name] for name in _LIMITS if name in given}
-        with solving(progress, self.n_jobs, self.max_time, warns=True, **limits) as settings:
+        with solving(
+            progress, self.n_jobs, self.max_time, warns=True, **self._limits()
+        ) as settings:
             yield draft, spec, settings
         draft._accept_parameters()
         self.__dict__ = draft.__dict__
@@ -137,6 +138,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         except ParameterError as error:
             owner = f"The {error.name!r} parameter of {type(self).__name__}"
             raise InvalidParameterError(f"{owner} {error.fault}.") from None
+
+    def _limits(self) -> dict[str, Any]:
+        """The parameters that go into `Settings`."""
+        return {name: vars(self)[name] for name in _LIMITS if name in vars(self)}
 
     def _streams(self) -> bool:
         """Whether it fits a Dask collection in passes, rather than collect it."""

@@ -30,13 +30,13 @@ from widemargin.distributed.collections import collected, lazy_on_dask
 from widemargin.estimators.base import OWN_RULES, Estimator, score
 from widemargin.estimators.kernel import SVC, SVR, has_probabilities, wants_probabilities
 from widemargin.estimators.local import LocalSVC, LocalSVR
+from widemargin.estimators.scoring import StandIn
 from widemargin.estimators.validation import check_dataset, check_rows
 from widemargin.files.model_file import SavedEstimator
 from widemargin.kernels.functions import KINDS
 from widemargin.models.scales import Scales
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import ScaleWarning, warn
-from widemargin.runtime.threads import cached_property
 from widemargin.training.spec import (
     BOOLEAN,
     POSITIVE,
@@ -336,42 +336,15 @@ def sklearn_scorer(scoring: Any, template: Any, is_weighted: bool) -> Callable[[
 
 
 def _score(scorer: Any, template: Any, is_weighted: bool, outcome: Outcome) -> float:
-    dataset, test, stand_in = outcome.dataset, outcome.fold.test, _StandIn(template, outcome)
-    extras = {"sample_weight": dataset.weights[test]} if is_weighted else {}
-    return float(
-        scorer(stand_in, stand_in.held_out, _labels(dataset, dataset.targets[test]), **extras)
-    )
+    dataset, spec, (train, test, _) = outcome.dataset, outcome.spec, outcome.fold
 
-
-class _StandIn:
-    """A fold's estimator. It is really fitted only if a scorer asks for more than the outcome."""
-
-    def __init__(self, template: Any, outcome: Outcome) -> None:
-        self._template, self._outcome, dataset = template, outcome, outcome.dataset
-        self.held_out = dataset.rows.take(outcome.fold.test).matrix
-        if dataset.classes is not None:
-            self.classes_ = dataset.classes
-
-    def __sklearn_tags__(self) -> Any:
-        return self._template.__sklearn_tags__()
-
-    def __getattr__(self, name: str) -> Any:
-        if not (hasattr(self._template, name) or name.endswith("_")) or name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._fitted, name)
-
-    def predict(self, X: Any) -> Any:
-        if X is not self.held_out or has_probabilities(self._template):
-            return self._fitted.predict(X)
-        return _labels(self._outcome.dataset, self._outcome.predictions)
-
-    def decision_function(self, X: Any) -> Any:
-        return self._outcome.decisions if X is self.held_out else self._fitted.decision_function(X)
-
-    @cached_property
-    def _fitted(self) -> Any:
-        spec, part = self._outcome.spec, self._outcome.dataset.take(self._outcome.fold.train)
-        estimator = clone(self._template).set_params(
-            C=spec.C, gamma=spec.gamma, n_jobs=1, verbose=False
-        )
+    def refit() -> Any:
+        part, estimator = dataset.take(train), clone(template)
+        estimator.set_params(C=spec.C, gamma=spec.gamma, n_jobs=1, verbose=False)
         return estimator.fit(part.rows.matrix, _labels(part, part.targets), part.weights)
+
+    held_out = dataset.rows.take(test).matrix
+    predictions = None if has_probabilities(template) else _labels(dataset, outcome.predictions)
+    stand_in = StandIn(template, refit, dataset.classes, held_out, predictions, outcome.decisions)
+    extras = {"sample_weight": dataset.weights[test]} if is_weighted else {}
+    return float(scorer(stand_in, held_out, _labels(dataset, dataset.targets[test]), **extras))

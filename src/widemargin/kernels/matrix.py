@@ -17,6 +17,7 @@ Cache: TypeAlias = tuple[Array, Indices]  # a store, and the place in it for eac
 
 BLOCK_ENTRIES = 1 << 22  # in a row block made only for one product
 PRODUCT_WORK = 1 << 32  # multiplications between looks at the deadline
+BLOCK_VALUES = 1 << 20  # of a stored matrix, computed between looks at the deadline
 APPLY_COST = 10  # of the kernel function, in multiplications
 SINGLE_WORK = 5e6  # multiplications; fewer cannot repay the checks that single precision needs
 FAR_SHARE = 0.03  # that a solve in single precision can bear, since differences are slow
@@ -127,6 +128,15 @@ class KernelMatrix(ABC):
                 )
                 resources.deadline.raise_if_abandoned()
         return sums
+
+
+def fill_matrix(block: RowBlock, K: Array, resources: Resources) -> None:
+    """With the kernel among these rows."""
+    height = 1 + BLOCK_VALUES // len(K)
+    for start in range(0, len(K), height):
+        resources.deadline.raise_if_abandoned()
+        part = block.restrict(slice(start, start + height)) if height < len(K) else block
+        K[start : start + height] = part.block(block, resources.workers)
 
 
 def choose_precision(

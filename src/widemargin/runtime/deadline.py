@@ -3,11 +3,17 @@
 import copy
 import math
 import time
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from widemargin.runtime.jit import working_time
 
 LEAST_PORTION = 0.005  # seconds; less would go on setting a solve up
+
+
+_enclosing: "ContextVar[Deadline | None]" = ContextVar("deadline", default=None)
 
 
 class OutOfTime(Exception):
@@ -27,6 +33,7 @@ class Deadline:
             raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}.")
         self._end = math.inf if max_time is None else self._now() + max_time
         self._is_abandoned = [False]  # shared with the deadlines made from this one
+        self._outer = _enclosing.get()
 
     def share(self, fraction: float) -> "Deadline":
         """An earlier one, after this fraction of the time that is left."""
@@ -49,9 +56,22 @@ class Deadline:
         """Tell the solves on other threads that their results are not wanted."""
         self._is_abandoned[0] = True
 
+    @contextmanager
+    def enclosing(self) -> Iterator[None]:
+        """Abandoning this one also abandons those that are made within the block."""
+        token = _enclosing.set(self)
+        try:
+            yield
+        finally:
+            _enclosing.reset(token)
+
     def raise_if_abandoned(self) -> None:
-        if self._is_abandoned[0]:
+        if self.is_abandoned:
             raise CancelledError
+
+    @property
+    def is_abandoned(self) -> bool:
+        return self._is_abandoned[0] or (self._outer is not None and self._outer.is_abandoned)
 
     @property
     def is_limited(self) -> bool:
@@ -59,7 +79,7 @@ class Deadline:
 
     @property
     def seconds_left(self) -> float:
-        return 0.0 if self._is_abandoned[0] else max(0.0, self._end - self._now())
+        return 0.0 if self.is_abandoned else max(0.0, self._end - self._now())
 
     @property
     def passed(self) -> bool:
@@ -82,7 +102,7 @@ class Cutoff(Deadline):
         return cls(None if math.isinf(end) else max(end - time.time(), 1e-9))
 
     def raise_if_abandoned(self) -> None:
-        if self._is_abandoned[0] or self._now() >= self._end + self._slack:
+        if self.is_abandoned or self._now() >= self._end + self._slack:
             raise OutOfTime
 
     @property

@@ -92,7 +92,10 @@ class Family:
     ) -> Result:
         """The general solver takes whatever the batch's own method leaves."""
         places, Cs = self.batches[batch], np.ones(1) if self.Cs is None else self.Cs
-        method, problems = self.methods[places[0]], _state(self.data.spec, self.subproblems(places))
+        method, problems = (
+            self.methods[places[0]],
+            dual_problems(self.data.spec, self.subproblems(places)),
+        )
         solutions = DualSolutions.blank(problems, len(Cs))
         solved, stored = SolvedBatch(places, problems.parts, solutions, {}), None
         if method == Method.STORED_SMO:
@@ -158,11 +161,11 @@ class Family:
         )
 
 
-def _state(spec: ModelSpec, parts: Subproblems) -> duals.DualProblems:
+def dual_problems(spec: ModelSpec, parts: Subproblems) -> duals.DualProblems:
     match spec.kind:
         case "nu_svc":
             return duals.nu_classification(parts, spec.nu)
-        case "epsilon_svr":
+        case "epsilon_svr" | "linear_svr":
             return duals.epsilon_regression(parts, spec.C, spec.epsilon)
         case "nu_svr":
             return duals.nu_regression(parts, spec.C, spec.nu)

@@ -65,7 +65,12 @@ class KernelTrainer:
         if warm_start and (len(warm_start.iterations), warm_start.n_rows) == shape:
             start = sparse.csr_array((warm_start.duals.values, warm_start.duals[:2]), shape)
         family = Family(self.data, pairs, weightings, settings, takes_folds, start)
-        solve = partial(family.solve, partial(_read_off, fits, calibrator, settings.tol))
+
+        def read(solved: SolvedBatch) -> None:
+            facts = scales_and_intercepts(self.spec, solved.parts, solved.solutions, settings.tol)
+            read_off(fits, calibrator, solved, *facts)
+
+        solve = partial(family.solve, read)
         if self.spec.is_hard_margin:
             solve = partial(solve_hard_margins, family, fits, calibrator)
         solve_each(solve, *family.schedule())
@@ -89,21 +94,16 @@ class KernelTrainer:
         return np.arange(len(self.dataset)) if is_opaque else row_groups(self.data.rows)
 
 
-def _read_off(
-    fits: PairFits, calibrator: Calibrator | None, tol: float, solved: SolvedBatch
+def read_off(
+    fits: PairFits,
+    calibrator: Calibrator | None,
+    solved: SolvedBatch,
+    scales: Floats,
+    intercepts: Floats,
 ) -> None:
     """The fits under the first weighting. The others go to the calibration."""
-    (places, parts, solutions, planes), spec = solved, fits.data.spec
+    (places, parts, solutions, planes), count = solved, len(solved.places)
     duals, outputs = coefficients_of(solutions.beta[0], len(parts.rows)), solutions.outputs[0]
-    count, intercepts = len(places), -(solutions.rho[0, :, 0] + solutions.rho[0, :, -1]) / 2
-    scales = np.ones(len(intercepts))
-    if spec.kind == "nu_svc":
-        scales, intercepts = _rescale(parts, solutions, spec.nu, tol)
-    elif spec.kind == "one_class":
-        # The boundary passes just outside the free support vectors, so only those at their bound
-        # are outliers. They hold at most a share nu of the weight.
-        rho = outputs.min(initial=-intercepts[0], where=duals < parts.weights)
-        intercepts = solutions.errors[0] + 1e-13 * abs(rho) - rho
     if calibrator and len(scales) > count:
         calibrator.add_folds(
             places, parts, outputs * parts.per_row(scales) + parts.per_row(intercepts)
@@ -118,6 +118,22 @@ def _read_off(
     fits.iterations[places] = solutions.iterations[0, :count]
     fits.norms[places] = (np.maximum(solutions.squares[0], 0.0) ** 0.5 * np.abs(scales))[:count]
     fits.planes |= {int(places[k]): non_zeros(w) for k, w in planes.items() if k < count}
+
+
+def scales_and_intercepts(
+    spec: ModelSpec, parts: Subproblems, solutions: DualSolutions, tol: float
+) -> tuple[Floats, Floats]:
+    """For each problem, the factor on its duals and the intercept that make its model."""
+    if spec.kind == "nu_svc":
+        return _rescale(parts, solutions, spec.nu, tol)
+    intercepts = -(solutions.rho[0, :, 0] + solutions.rho[0, :, -1]) / 2
+    if spec.kind == "one_class":
+        # The boundary passes just outside the free support vectors, so only those at their bound
+        # are outliers. They hold at most a share nu of the weight.
+        is_inside = solutions.beta[0] < parts.weights
+        rho = solutions.outputs[0].min(initial=-intercepts[0], where=is_inside)
+        intercepts = solutions.errors[0] + 1e-13 * abs(rho) - rho
+    return np.ones(len(intercepts)), intercepts
 
 
 def _rescale(

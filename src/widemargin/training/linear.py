@@ -38,6 +38,11 @@ class PlaneLosses:
     labels: Array | None  # what the targets hold for each class
     class_weights: Floats
 
+    @classmethod
+    def for_dataset(cls, dataset: Dataset, spec: ModelSpec) -> "PlaneLosses":
+        labels = None if dataset.classes is None else np.arange(dataset.n_classes)
+        return cls(spec, labels, dataset.class_weights(spec.class_weight))
+
     def __len__(self) -> int:
         return len(self.class_weights) if len(self.class_weights) > 2 else 1
 
@@ -59,8 +64,7 @@ class LinearTrainer:
     def __init__(self, dataset: Dataset, spec: ModelSpec, settings: Settings) -> None:
         self.dataset, self.spec = dataset, spec
         self.design = Design.of(dataset.rows, spec.fit_intercept, spec.intercept_scaling)
-        labels = None if dataset.classes is None else np.arange(dataset.n_classes)
-        self.losses = PlaneLosses(spec, labels, dataset.class_weights(spec.class_weight))
+        self.losses = PlaneLosses.for_dataset(dataset, spec)
 
     def fit(self, sample: Indices | None, settings: Settings, warm_start: Fit | None) -> Fit:
         found, seed = self._fit_planes(sample, settings, warm_start), self.spec.calibration_seed

@@ -12,6 +12,11 @@ from widemargin.training.spec import ModelSpec
 STORED_ROWS = 400  # in a binary problem; beyond that, most of its kernel matrix is never needed
 ROUGH_STORED_ROWS = 2000  # the same, for the fits of a search's scales, which need most of it
 STORED_CLASSES = 10  # fewer have too few pairs to repay compiling that solver
+# For many fits on stored data: Newton's method takes rows of so many columns and entries.
+NEWTON_COLUMNS, NEWTON_ENTRIES = 600, 1 << 19
+TALL = 3  # rows of a binary problem for each column, from which SMO crawls on the linear kernel
+SHARED_FROM = 3  # fits for each kernel matrix, to repay storing one of over `OWN_MATRIX_ROWS`
+OWN_MATRIX_ROWS = 1500
 PRIMAL_METHODS = (Method.NEWTON, Method.COORDINATE_DESCENT)
 
 
@@ -29,7 +34,7 @@ def applicable_methods(dataset: Dataset | ChunkedDataset, spec: ModelSpec) -> tu
     has_primal = is_linear and spec.kind in ("c_svc", "epsilon_svr") and math.isfinite(spec.C)
     return (
         Method.SMO,
-        *[Method.STORED_SMO] * (spec.kind != "nu_svr" and math.isfinite(spec.C)),
+        *[Method.STORED_SMO] * math.isfinite(spec.C),
         *PRIMAL_METHODS * has_primal,
     )
 
@@ -64,6 +69,28 @@ def choose_method(
     budget = EPOCHS_SHARE * newton_cost(size, entries, dataset.rows.n_columns + 1)
     is_dear = spec.is_crammer_singer or budget >= LEAST_EPOCHS * max(entries, LEAST_ENTRIES)
     return Method.COORDINATE_DESCENT if is_dear else Method.NEWTON
+
+
+def choose_stored_methods(
+    dataset: Dataset, spec: ModelSpec, settings: Settings, n_columns: int, fits_each: float
+) -> tuple[Method, ...]:
+    """Those that solve many fits together, in turn; none if each is better made alone.
+
+    A kernel matrix would serve `fits_each` fits.
+    """
+    count, is_linear = len(dataset), spec.kernel == "linear"
+    is_plain = spec.calibration_seed is None and not (spec.cell_size or callable(spec.kernel))
+    if not (is_plain and math.isfinite(spec.C)) or spec.is_crammer_singer or spec.penalty == "l1":
+        return ()
+    width = min(count, n_columns)
+    suits_newton = is_linear and width <= NEWTON_COLUMNS and count * width <= NEWTON_ENTRIES
+    if spec.is_primal:
+        return (Method.NEWTON,) * suits_newton
+    is_worth_storing = count <= OWN_MATRIX_ROWS or fits_each >= SHARED_FROM
+    if not (is_worth_storing and can_store(2**0.5 * count, settings)):
+        return ()
+    is_tall = TALL * n_columns <= count * min(1, 2 / dataset.n_classes) and spec.kind != "nu_svc"
+    return (Method.NEWTON,) * (suits_newton and is_tall) + (Method.STORED_SMO,)
 
 
 def can_store(size: float, settings: Settings) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.data.dataset import Dataset
-from widemargin.kernels.matrix import KernelMatrix, choose_precision
+from widemargin.kernels.matrix import KernelMatrix, choose_precision, fill_matrix
 from widemargin.models.one_vs_one import Coefficients, PairwiseSupport, pair_table
 from widemargin.models.predictor import Predictor
 from widemargin.models.probability import Calibration
@@ -29,7 +29,6 @@ from widemargin.training.spec import Fit
 BAND_ROWS, BAND_CLASSES = 768, 12  # so that a batch stays in the CPU's cache, and soon ends
 THREADED_FROM = 600  # rows in an average batch; smaller ones spend their time holding the GIL
 LEAST_BATCHES = 32  # of larger pairs, which share only the cost of stating them
-BLOCK_VALUES = 1 << 20  # of a stored matrix, computed between looks at the deadline
 
 
 class ClassPairs:
@@ -118,25 +117,24 @@ class StoredKernel:
         where = np.empty(len(self.pairs.dataset), np.intp)
         where[rows] = np.arange(len(rows))
         roundoff = 2.0**-53 * float(self.matrix.error_bounds(rows).mean())
-        return StoredMatrix(K, where[wanted], roundoff, len(places))
+        mixes = np.ones((len(wanted) // self.pairs.sizes[places].sum(), 1))
+        return StoredMatrix(K[None], mixes, where[wanted], roundoff, len(places))
 
     def _values(self, places: Indices, settings: Settings) -> tuple[Array, Indices]:
-        """A matrix that has these pairs' blocks on and above its diagonal, and its rows."""
+        """A matrix that has these pairs' blocks, and its rows."""
         left, right = map(np.unique, np.sort(self.pairs.table[:, places], axis=0))
         rows = self.pairs.members(classes := np.union1d(left, right))
         block = self.matrix.row_block(rows, self._computed_in)
-        K, height = np.empty((len(rows),) * 2, self.precision), 1 + BLOCK_VALUES // len(rows)
+        K = np.empty((len(rows),) * 2, self.precision)
         if len(places) == 1:
-            for start in range(0, len(rows), height):
-                settings.deadline.raise_if_abandoned()
-                part = block.restrict(slice(start, start + height)) if height < len(K) else block
-                K[start : start + height] = part.block(block, settings.workers)
+            fill_matrix(block, K, settings)
             return K, rows
         ends = [0, *self.pairs.counts[classes].cumsum().tolist()]
         # Within one band, each class meets the later ones. Between two, one block has all pairs.
         for start, stop in pairwise(ends[:-1] if left[-1] >= right[0] else [0, ends[len(left)]]):
             one, other = slice(start, stop), slice(stop, None)
             K[one, other] = block.restrict(one).block(block.restrict(other), settings.workers)
+            K[other, one] = K[one, other].T
         for code, (start, stop) in zip(classes.tolist(), pairwise(ends), strict=True):
             K[start:stop, start:stop] = self._within(code)
         return K, rows

@@ -121,6 +121,10 @@ class ModelSpec:
         return self.kind in ("linear_svc", "linear_svr")
 
     @property
+    def has_free_intercept(self) -> bool:
+        return self.fit_intercept and self.intercept_scaling is None
+
+    @property
     def is_hard_margin(self) -> bool:
         return self.kind == "c_svc" and math.isinf(self.C)
 

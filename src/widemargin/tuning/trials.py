@@ -1,7 +1,5 @@
 """Cross-validating gammas at a rising sequence of C, on threads or on an open Dask cluster."""
 
-import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,8 +14,7 @@ from widemargin.kernels.matrix import choose_precision
 from widemargin.models.one_vs_one import Coefficients, PairwiseSupport, class_scores, decisions_from
 from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Array, Floats, Indices
-from widemargin.runtime.deadline import Cutoff
-from widemargin.runtime.threads import cached_property, single_threaded_blas
+from widemargin.runtime.threads import cached_property
 from widemargin.solvers.dual.problem import coefficients_of
 from widemargin.solvers.result import Status
 from widemargin.solvers.settings import Settings
@@ -29,6 +26,7 @@ from widemargin.training.method import can_store
 from widemargin.training.one_vs_one import ClassPairs
 from widemargin.training.scheduling import solve_each
 from widemargin.training.spec import ModelSpec
+from widemargin.training.tasks import run_tasks
 from widemargin.training.validation import Fold, accuracy, r_squared, with_scales
 from widemargin.tuning.metrics import Answers, Scoring
 
@@ -234,7 +232,8 @@ def run_trials(study: Study, trials: Sequence[Trial], settings: Settings) -> lis
     if client is None:
         found = iter(_on_threads(study, parts, settings))
     else:
-        found = iter(_on_cluster(client, study, parts, settings))
+        rough = replace(settings, is_rough=True)
+        found = iter(run_tasks(study.run, parts, len(parts), rough, len(parts)))
     groups = ([next(found) for _ in trial.folds] for trial in trials)
     return [FoldScores(*map(np.hstack, zip(*group, strict=True))) for group in groups]
 
@@ -245,31 +244,3 @@ def _on_threads(study: Study, trials: Sequence[Trial], settings: Settings) -> li
 
     # A larger gamma makes more support vectors, and so takes longer.
     return solve_each(run, [t.gamma or 0.0 for t in trials], settings, len(trials))
-
-
-def _on_cluster(
-    client: Any, study: Study, trials: Sequence[Trial], settings: Settings
-) -> list[FoldScores]:
-    from dask import delayed
-    from distributed import as_completed
-
-    # As part of the graph, and not scattered, the data outlives any worker.
-    shared, end = delayed(study, traverse=False), time.time() + settings.deadline.seconds_left
-    plain = Settings(settings.tol, settings.max_iter, cache_size=settings.cache_size, is_rough=True)
-    jobs = [delayed(_run_by)(shared, delayed(t, traverse=False), plain, end) for t in trials]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        futures = client.compute(jobs)
-    settings.progress.expect(len(futures))
-    try:
-        for done, future in enumerate(as_completed(futures)):
-            future.result()
-            settings.progress.finish(done)
-        return list(client.gather(futures))
-    finally:
-        client.cancel(futures)
-
-
-def _run_by(study: Study, trial: Trial, settings: Settings, end: float) -> FoldScores:
-    with single_threaded_blas():
-        return study.run(trial, replace(settings, deadline=Cutoff.at(end)))

@@ -92,7 +92,7 @@ def _minimise(
         gradient = penalties * theta - design.weighted_sums(coefficients)
         step = _newton_step(design, blocks, duals, rows.costs / rows.smoothing, gradient, settings)
         moves, first_slope = design.times_each(step), float(np.vdot(gradient, step))
-        length = exact_length(partial(derivatives, step, moves), first_slope)
+        length = exact_length(partial(derivatives, step), moves, first_slope)
         theta, promised = theta + length * step, -first_slope * (length > 0) / 2
         rows.margins[:] += length * moves
         monitor.iterations += 1

@@ -80,6 +80,51 @@ def fill_in_order(variables: Variables, sums: Floats, order: Indices, beta: Floa
 
 
 @jit
+def make_feasible(variables: Variables, sums: Floats, beta: Floats) -> None:
+    """Move a guess into its bounds and to its sums, giving few zeros a value.
+
+    The free variables take what a sum lacks, then those at a bound, and only then the zeros.
+    """
+    _, lower, upper, groups = variables
+    for k in range(len(beta)):
+        beta[k] = min(max(beta[k], lower[k]), upper[k])
+    for turn in range(3 * len(sums)):
+        group, stage = divmod(turn, 3)
+        missing, size = sums[group], 0.0
+        for k in range(len(beta)):
+            missing, size = missing - beta[k] * (groups[k] == group), size + abs(beta[k])
+        if abs(missing) <= 2.0**-52 * size:
+            continue
+        share = 0.0  # of its room, that each takes. The first pass only adds the room up
+        for _ in range(2):
+            total = 0.0
+            for k in range(len(beta)):
+                may_move = lower[k] < beta[k] < upper[k] or stage > (beta[k] == 0)
+                if may_move and groups[k] == group:
+                    room = min(max(missing, lower[k] - beta[k]), upper[k] - beta[k])
+                    beta[k] = min(max(beta[k] + share * room, lower[k]), upper[k])
+                    total += room
+            share = min(1.0, missing / total) if total else 0.0
+    drop_dust(variables, beta)
+
+
+@jit
+def drop_dust(variables: Variables, beta: Floats) -> bool:
+    """Put at its bound each variable that only rounding keeps from it. Return whether any was.
+
+    One that passed for free would move ρ from the middle of its range to an end.
+    """
+    dust, is_changed = 0.0, False
+    for value in beta:
+        dust = max(dust, 32 * DUST * abs(value))
+    for k in range(len(beta)):
+        lower, upper = variables.lower[k], variables.upper[k]
+        if 0 < min(beta[k] - lower, upper - beta[k]) <= min(dust, (upper - lower) * 1e-6):
+            beta[k], is_changed = lower if beta[k] - lower < upper - beta[k] else upper, True
+    return is_changed
+
+
+@jit
 def raise_cost(variables: Variables, ratio: float, beta: Floats) -> float:
     """Start from the solution for bounds that were smaller by this ratio. Return β's factor.
 

@@ -15,7 +15,13 @@ from widemargin.solvers.dual.decomposition import Decomposition
 from widemargin.solvers.dual.duplicates import Duplicates
 from widemargin.solvers.dual.problem import DualProblem, Iterate, coefficients_of
 from widemargin.solvers.dual.smo import MAX_WORKING_SET
-from widemargin.solvers.dual.solution import DualSolution, fill_in_order, summarise
+from widemargin.solvers.dual.solution import (
+    DualSolution,
+    drop_dust,
+    fill_in_order,
+    make_feasible,
+    summarise,
+)
 from widemargin.solvers.dual.working_set import kkt_violation
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.loss import Loss
@@ -48,12 +54,14 @@ def solve_dual(
         if start is None:
             start = _cold_start(problem, matrix, precision, settings)
         else:
-            start = _feasible(problem, start)
+            make_feasible(problem.variables, problem.sums, start := start.astype(np.float64))
         state, is_single = Decomposition(problem, matrix, settings, start), precision is np.float32
         state.reconstruct(state.all_rows, 0.0, precision)
         status = state.optimise(precision)
         if is_single and status in (Status.OPTIMAL, Status.STALLED):
             status = _finish_in_double(state, status)
+        if drop_dust(problem.variables, state.iterate.beta):
+            state.measure(state.all_rows)
         noise = state.noise(np.float64)
     if status == Status.OPTIMAL and noise > state.tolerance:
         status = Status.STALLED  # the outputs are too coarse to vouch for the tolerance
@@ -84,23 +92,6 @@ def _cold_start(
     losses = np.sign(problem.sums)[groups] * (np.resize(outputs, len(beta)) + linear)
     fill_in_order(problem.variables, problem.sums, np.argsort(losses, kind="stable"), beta)
     return beta
-
-
-def _feasible(problem: DualProblem, start: Floats) -> Floats:
-    """A feasible point near the guess, which gives few zeros a value."""
-    _, lower, upper, groups = problem.variables
-    beta = np.clip(start, lower, upper)
-    for group, total in enumerate(problem.sums):
-        is_member = groups == group
-        is_free = (lower < beta) & (beta < upper)
-        for may_move in (is_member & is_free, is_member & (beta != 0), is_member):
-            missing = total - beta[is_member].sum()
-            room = ((upper if missing > 0 else lower) - beta) * may_move
-            if abs(room.sum()) > abs(missing):
-                beta += room * (missing / room.sum())
-                break
-            beta = np.where(may_move, upper if missing > 0 else lower, beta)
-    return np.asarray(np.clip(beta, lower, upper))
 
 
 def _finish_in_double(state: Decomposition, status: Status) -> Status:
@@ -162,6 +153,7 @@ def solve_as_primal(
 
     def assess(multipliers: Floats) -> tuple[Iterate, float, Floats]:
         beta = np.resize(multipliers * loss.costs, len(variables.linear)).clip(*variables[1:3])
+        drop_dust(variables, beta)
         theta = design.weighted_sum(multipliers * loss.costs) * design.penalties
         iterate = Iterate(beta, design.times(theta, settings.workers))
         return iterate, kkt_violation(variables, iterate, everything, extremes), theta

@@ -8,7 +8,7 @@ A squared loss is smooth as it is. Newton's steps do not depend on the columns' 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -131,19 +131,21 @@ def newton(
 
         step = smoothed.newton_step(gradient)
         first_slope = float(gradient @ step)
-        length = exact_length(partial(derivatives, step, smoothed.line(step)), first_slope)
+        length = exact_length(partial(derivatives, step), smoothed.line(step), first_slope)
         smoothed.advance(length)
         theta, promised = theta + length * step, -first_slope * max(length, 1) / 2 if length else 0
         monitor.iterations += 1
 
 
-def exact_length(derivatives: Callable[[float], tuple[float, float]], first_slope: float) -> float:
+def exact_length(
+    derivatives: Callable[[Any, float], tuple[float, float]], line: Any, first_slope: float
+) -> float:
     """The minimum of a convex, piecewise quadratic function: Newton's method inside a bracket."""
     if not first_slope < 0:
         return 0.0
     low, high, length = (0.0, first_slope), (math.inf, math.inf), 1.0
     for _ in range(MAX_TRIES):
-        slope, curvature = derivatives(length)
+        slope, curvature = derivatives(line, length)
         if abs(slope) <= FLAT * abs(first_slope):
             return length
         low, high = ((length, slope), high) if slope < 0 else (low, (length, slope))
