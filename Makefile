@@ -10,7 +10,7 @@ demo: .venv/ready
 	$(BIN)/python examples/breast_cancer.py build/breast_cancer.png
 
 test: .venv/ready
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: .venv/ready
 	$(BIN)/ruff check .

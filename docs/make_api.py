@@ -7,7 +7,7 @@ import widemargin
 
 GROUPS = {
     "Tables and model files": "fit_table TableModel TableClassifier TableRegressor "
-    "write_report save load to_sklearn",
+    "Contributions write_report save load to_sklearn",
     "The hard margin": "max_margin MarginResult Witness Proof HardMarginSVC plot_margin",
     "Kernel models": "SVC NuSVC SVR NuSVR OneClassSVM SVCCV SVRCV",
     "Local models": "LocalSVC LocalSVR",

@@ -78,7 +78,8 @@ def test_docstring_examples(module):
 
 def test_the_tutorial_pictures(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["pictures", "."])
-    runpy.run_path(ROOT / "examples" / "descent_pictures.py")
+    for script in (ROOT / "examples").glob("*_pictures.py"):
+        runpy.run_path(script)
     assert {path.name for path in Path().glob("*.png")} == set(
         re.findall(r"images/(.*)\)", (ROOT / "docs" / "tutorial.md").read_text())
     )

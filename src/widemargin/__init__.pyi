@@ -36,6 +36,7 @@ from .geometry.scaling import ScaleDiagnosis as ScaleDiagnosis
 from .geometry.scaling import Scaling as Scaling
 from .geometry.scaling import diagnose_scale as diagnose_scale
 from .geometry.scaling import standardize as standardize
+from .models.contributions import Contributions as Contributions
 from .models.margin import MarginResult as MarginResult
 from .models.margin import Proof as Proof
 from .models.margin import Witness as Witness

@@ -90,7 +90,7 @@ def test_each_targets_model_is_that_of_a_fit_alone(model, n_classes, d):
         assert found.get_params() == model.get_params()
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid"])
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "laplace"])
 def test_leave_one_out_follows_each_folds_own_gamma(kernel, alone):
     X, y = problem(50)
     X -= 1
@@ -113,7 +113,7 @@ def test_the_results_are_scikit_learns_own_svms():
 
 
 def n_support(model, X, y):
-    return model[-1].n_support_.sum() + model.score(X, y)
+    return model[-1].n_support_.sum() + model.score(X, y) + y.index[0]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def n_support(model, X, y):
 )
 def test_scores_are_scikit_learns(scoring, n_classes):
     X, y = problem(n_classes=n_classes)
-    model = scaled((wm.SVC if n_classes else wm.SVR)(**EXACT))
+    model, y = scaled((wm.SVC if n_classes else wm.SVR)(**EXACT)), pd.Series(y)
     options = {"scoring": scoring, "cv": ShuffleSplit(5, test_size=0.3, random_state=0)}
     expected = theirs.cross_val_score(model, X, y, **options)
     np.testing.assert_allclose(wm.cross_val_score(model, X, y, **options), expected, atol=1e-5)
@@ -180,6 +180,26 @@ def test_folds_may_repeat_rows_or_lack_a_class():
     np.testing.assert_allclose(*(m.cross_val_score(model, X, y, cv=cv) for m in (wm, theirs)))
 
 
+def test_tasks_with_different_numbers_of_folds_share_a_matrix():
+    X, y = problem()
+    y[:2], model = "d", wm.SVC(gamma=0.1, **EXACT)
+    options = {"cv": KFold(5), "n_permutations": 5, "n_jobs": 1}
+    found, expected = (m.permutation_test_score(model, X, y, **options)[1] for m in (wm, theirs))
+    np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.filterwarnings("ignore::widemargin.ScaleWarning")
+@pytest.mark.parametrize("d", [4, 100])
+@pytest.mark.parametrize("wrap", [clone, scaled])
+@pytest.mark.parametrize("model", [wm.LinearSVC(), wm.SVC(kernel="linear", C=0.1)])
+def test_one_huge_cell_does_not_drown_the_others(model, wrap, d):
+    X, y = problem(40, d)
+    X[7, 3] = 1e9 if isinstance(model, wm.LinearSVC) else 1e4
+    options = {"method": "decision_function"}
+    found, expected = (m.cross_val_predict(wrap(model), X, y, **options) for m in (wm, theirs))
+    np.testing.assert_allclose(np.delete(found, 7), np.delete(expected, 7), atol=0.03)
+
+
 def test_a_fit_that_fails_is_treated_as_scikit_learn_does():
     X, y = problem()
     cv = [(y == "a", y != "a"), (np.arange(40), np.arange(40, 60))]
@@ -216,7 +236,7 @@ def test_a_searchlight_scores_each_subset(model, alone):
     )
     expected = [theirs.cross_val_score(model, X[:, own], y, **options).mean() for own in subsets]
     matrix = sparse.lil_matrix([np.isin(range(9), own) for own in subsets])
-    for given, n_jobs in (subsets, 1), (matrix, 3):
+    for given, n_jobs in (subsets, 1), (matrix, 3), (matrix.toarray() * 1, 2):
         found = wm.searchlight(model, X, y, given, n_jobs=n_jobs, **options)
         np.testing.assert_allclose(found, expected)
     assert not alone

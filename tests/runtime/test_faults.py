@@ -154,6 +154,7 @@ def test_an_upgrade_does_not_run_the_old_compiled_code(tmp_path):
     callee = tmp_path / "widemargin/data/storage.py"
     callee.write_text(callee.read_text().replace("X.shape[1]", "X.shape[1] - 1"))
     assert python(script, **options).stdout == "2.0\n"
+    assert len(list(tmp_path.rglob("rows._squared_norms*.nbi"))) == 1
 
 
 def test_ctrl_c_during_compilation_is_held_until_it_is_safe():
@@ -170,16 +171,17 @@ def test_ctrl_c_during_compilation_is_held_until_it_is_safe():
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-def test_it_runs_with_nowhere_to_cache():
+def test_a_cache_that_cannot_be_written_is_still_read(tmp_path):
     script = """
-        from numba.core import caching
-        def refuse(self):
-            raise OSError("read-only")
-        caching._CacheLocator.ensure_cache_path = refuse
-        print(wm.standardize([[0], [2]])[0].tolist())
+        from widemargin.runtime import compile_cache, jit
+        compile_cache._is_writable = lambda folder: False
+        with jit.on_first_compile(lambda: print("compiling")):
+            print(wm.standardize([[0], [2]])[0].tolist())
     """
-    done = python(script, env=os.environ | {"HOME": "/nonexistent"})
-    assert done.stdout == "[[-1.0], [1.0]]\n", done.stderr
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    assert python(script, env=environment).stdout.endswith("[[-1.0], [1.0]]\n")
+    python("wm.standardize([[0], [2]])", env=environment)
+    assert python(script, env=environment).stdout == "[[-1.0], [1.0]]\n"
 
 
 @pytest.mark.parametrize(

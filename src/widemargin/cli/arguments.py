@@ -4,6 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from importlib.metadata import version
 from typing import Any
 
+EXPORT_FORMATS = ("onnx", "libsvm", "liblinear")
 FILE_HELP = (
     "CSV, TSV, Parquet, xlsx, ARFF or LIBSVM format, compressed or not; - for standard input; "
     "or a folder or glob of Parquet files, which is streamed"
@@ -18,6 +19,8 @@ def build_parser() -> ArgumentParser:
         ("fit", _add_fit, "fit, tune, score and save a model of a raw table"),
         ("predict", _add_predict, "apply a saved model to a file, and write the answers as CSV"),
         ("inspect", _add_inspect, "describe a saved model"),
+        ("export", _add_export, "write a saved model in ONNX's, LIBSVM's or LIBLINEAR's format"),
+        ("compile", lambda _: None, "compile all the code now, so that no later command has to"),
         ("separable", _add_separable, "find the widest margin, or show that there is none"),
         ("descend", _add_descend, "run gradient descent on a formula, and explain what happened"),
     ):
@@ -111,6 +114,7 @@ def _add_predict(parser: ArgumentParser) -> None:
     add("-o", "--output", metavar="OUT.csv", help="default: standard output")
     add("--probability", "--probabilities", action="store_true", help="add a column for each class")
     add("--distance", "--distances", action="store_true", help="add the distance from the boundary")
+    add("--explain", action="store_true", help="add each column's contribution to the score")
     _add_columns(parser, "--copy", "copy a column of the file, such as an ID")
     add("--target", metavar="COL", help="the column to score by (default: as in training)")
     add("--raw", action="store_true", help="write text as it is, even if it looks like a formula")
@@ -120,7 +124,16 @@ def _add_predict(parser: ArgumentParser) -> None:
 
 
 def _add_inspect(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a widemargin or LIBSVM model file")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a widemargin, LIBSVM or LIBLINEAR model file"
+    )
+
+
+def _add_export(parser: ArgumentParser) -> None:
+    _add_inspect(parser)
+    add = parser.add_argument
+    add("-o", "--output", metavar="OUT.onnx", required=True, help="the file to write")
+    add("--format", choices=EXPORT_FORMATS, help="default: as the output's name ends")
 
 
 def _add_separable(parser: ArgumentParser) -> None:

@@ -8,13 +8,21 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from widemargin.data.rows import Rows
 from widemargin.files.model_file import SavedEstimator
 from widemargin.runtime.errors import listed
 from widemargin.solvers.result import Certificate
 from widemargin.tables.loading import read_model
 from widemargin.tables.model import TableModel
+from widemargin.tables.weights import (
+    feature_names,
+    has_weights,
+    learned_scales,
+    planes_in_own_units,
+    score_names,
+)
 
-COLUMNS_SHOWN, CATEGORIES_SHOWN = 40, 6
+COLUMNS_SHOWN, CATEGORIES_SHOWN, PLANES_SHOWN = 40, 6, 10
 
 
 def run(arguments: Namespace) -> int:
@@ -26,9 +34,10 @@ def run(arguments: Namespace) -> int:
     else:
         model, extras, lines = found, {}, [str(found), "", *_column_lines(found)]
     if arguments.json:
-        print_json(describe(model) | extras)
+        planes = {"planes": list(_planes(model))} if has_weights(model) else {}
+        print_json(describe(model) | extras | planes)
     else:
-        print(*lines, sep="\n")
+        print(*lines, *_weight_lines(model), sep="\n")
     return 0
 
 
@@ -54,6 +63,7 @@ def describe(model: TableModel) -> dict[str, Any]:
         "n_cells": predictor.local_model and len(predictor.parts),
         "certificate": certificate and vars(certificate) | _gaps(certificate),
         "columns": list(_columns(model)),
+        "learned_scales": learned_scales(model),
     }
     if summary is None:
         return facts
@@ -110,3 +120,34 @@ def _column_lines(model: TableModel) -> Iterator[str]:
         yield f"{column['name']!r:<{width}}  {kind:<6}  {detail}"
     if len(columns) > COLUMNS_SHOWN:
         yield f"and {len(columns) - COLUMNS_SHOWN:,} more columns; --json lists them all."
+
+
+def _planes(model: TableModel) -> Iterator[dict[str, Any]]:
+    features = list(feature_names(model))
+    for name, plane, intercept in zip(score_names(model), *planes_in_own_units(model), strict=True):
+        weights = dict(zip(features, plane.tolist(), strict=True))
+        yield {"score": name, "intercept": intercept, "weights": weights}
+
+
+def _weight_lines(model: TableModel) -> Iterator[str]:
+    if scales := learned_scales(model):
+        yield "\nLearned scales, by which each standardised column counts in the distances:"
+        yield from _table_lines(list(scales.items()))
+    if not has_weights(model):
+        return
+    sizes = np.abs(Rows(model.predictor.model.planes[:PLANES_SHOWN]).dense())
+    for plane, own in zip(_planes(model), sizes, strict=False):
+        weights = list(plane["weights"].items())
+        yield f"\nWeights for {plane['score']}, in the file's units, the most telling first:"
+        ranked = [weights[place] for place in np.argsort(-own, kind="stable")]
+        yield from _table_lines([("(intercept)", plane["intercept"]), *ranked])
+    if (count := len(score_names(model))) > PLANES_SHOWN:
+        yield f"\nand {count - PLANES_SHOWN:,} more planes; --json lists them all."
+
+
+def _table_lines(items: list[tuple[str, float]]) -> Iterator[str]:
+    shown = [(repr(name)[1:-1], value) for name, value in items[:COLUMNS_SHOWN]]
+    width = max(len(name) for name, _ in shown)
+    yield from (f"  {name:<{width}}  {value: .6g}" for name, value in shown)
+    if len(items) > len(shown):
+        yield f"  and {len(items) - len(shown):,} more; --json lists them all."

@@ -23,6 +23,8 @@ from widemargin.tables.loading import as_table_model, read_model
 from widemargin.tables.model import TableModel
 from widemargin.tables.target import labelled
 
+MOST_EXPLAINED = 5000  # columns
+
 
 def run(arguments: Namespace) -> int:
     output = arguments.output
@@ -94,4 +96,14 @@ def _columns(
     if arguments.distance:
         distances = model.predictor_for(rows).distances(rows, threads, model.threshold or 0.0)
         columns["distance"] = pl.Series(distances)
+    if arguments.explain:
+        if len(model.schema.names) > MOST_EXPLAINED:
+            raise ValueError(
+                f"--explain writes a column for each of the model's, up to {MOST_EXPLAINED:,}. "
+                "From Python, explain gives a sparse matrix."
+            )
+        found = model.contributions(rows, threads)
+        columns |= {"score": pl.Series(found.scores), "baseline": pl.Series(found.baselines)}
+        parts = zip(found.columns, Rows(found.values).dense().T, strict=True)
+        columns |= {f"contribution_{name}": pl.Series(values) for name, values in parts}
     return columns

@@ -17,6 +17,7 @@ from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit_vectorised
 
 SAMPLE_ROWS = 512  # that place a cut
+COMPILED_FROM = 8  # rows; a prediction for fewer then needs no compiled code
 POWER_STEPS, LLOYD_STEPS = 2, 5
 
 
@@ -143,6 +144,8 @@ def between(left: Floats, right: Floats) -> Cut:
 
 
 def project(rows: Rows, index: Indices, direction: Floats) -> Floats:
+    if len(index) < COMPILED_FROM:
+        return rows.take(index).times(direction)
     heights = np.empty(len(index))
     for block in rows.blocks(len(index)):
         _project(rows.storage, index[block], direction, heights[block])

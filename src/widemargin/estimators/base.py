@@ -18,6 +18,7 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.validation import check_is_fitted
 
@@ -27,9 +28,11 @@ from widemargin.data.rows import Rows
 from widemargin.distributed.chunks import is_dask
 from widemargin.distributed.collections import collected, lazy_on_dask, side_by_side
 from widemargin.distributed.dataset import ChunkedDataset
+from widemargin.estimators.probabilities import has_probabilities
 from widemargin.estimators.validation import check_chunks, check_dataset, check_rows
 from widemargin.files.model_file import SavedEstimator
 from widemargin.geometry.hyperplane import Hyperplane
+from widemargin.models.contributions import Contributions, contributions
 from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import warn
@@ -103,10 +106,20 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_)[answers] if self._kind.endswith("svc") else answers
 
     def save(self, path: str | os.PathLike[str], format: str = "widemargin") -> None:
-        """Write the model file, or with ``format="libsvm"`` LIBSVM's. See `widemargin.save`."""
+        """Write the model file, or export to another format. See `widemargin.save`."""
         from widemargin.estimators.persistence import save  # the file readers are slow to import
 
         save(self, path, format)
+
+    def explain(self, X: Any, baseline: ArrayLike | None = None) -> Contributions:
+        """Each column's contribution to each row's score, against one `baseline` row.
+
+        By default that is the origin for a linear model, and otherwise the support vectors' mean.
+        """
+        predictor, rows = self._predictor(), self._rows(X)
+        reference = None if baseline is None else np.asarray(baseline, np.float64).ravel()
+        names = vars(self).get("feature_names_in_", range(predictor.n_columns))
+        return contributions(predictor, rows, reference, None, names, thread_count(self.n_jobs))
 
     def to_sklearn(self) -> Any:
         """The fitted scikit-learn estimator that computes the same function."""
@@ -134,10 +147,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _spec(self) -> ModelSpec:
         try:
-            return ModelSpec.of(self._kind, vars(self), self._rules())
+            spec = ModelSpec.of(self._kind, vars(self), self._rules())
         except ParameterError as error:
             owner = f"The {error.name!r} parameter of {type(self).__name__}"
             raise InvalidParameterError(f"{owner} {error.fault}.") from None
+        if not has_probabilities(self):
+            return spec
+        seed = check_random_state(vars(self)["random_state"]).randint(2**31 - 1)
+        return replace(spec, calibration_seed=int(seed))
 
     def _limits(self) -> dict[str, Any]:
         """The parameters that go into `Settings`."""

@@ -30,6 +30,11 @@ _COUNTERPARTS = {"HardMarginSVC": "SVC", "SVCCV": "SVC", "SVRCV": "SVR"}
 
 def as_sklearn(saved: SavedEstimator) -> Any:
     predictor = exportable(saved.predictor)
+    if predictor.linear_model and predictor.calibration:  # only the kernel classes have those
+        predictor = replace(
+            predictor, linear_model=None, kernel_model=_by_pairs(predictor.linear_model)
+        )
+        saved = replace(saved, name="SVC", parameters={}, attributes={})
     estimator = getattr(svm, _COUNTERPARTS.get(saved.name, saved.name))()
     parameters = saved.parameters | ({"C": np.inf} if saved.name == "HardMarginSVC" else {})
     if saved.search:
@@ -87,10 +92,7 @@ def as_pipeline(table: TableModel) -> Any:
     )
     steps = [FunctionTransformer(table.transform)]
     parameters: dict[str, Any] = table.settings | {"kernel": predictor.kernel_name}
-    if isinstance(model, LinearModel) and predictor.calibration:
-        # Only the kernel classes have LIBSVM's probabilities.
-        predictor = replace(predictor, linear_model=None, kernel_model=_by_pairs(model))
-    elif isinstance(model, LinearModel):
+    if isinstance(model, LinearModel):
         name, scaled = f"Linear{name}", LinearModel(model.planes * scale, intercepts)
         predictor = replace(predictor, linear_model=scaled)
     else:

@@ -135,10 +135,8 @@ def _eliminate(refitter: Refitter, sizes: list[int], fold: Split, settings: Sett
                 outputs[step] = family.scores(solved, test, 0 * test)
         else:
             model = refitter.fit_alone(refitter.y, train, columns := elimination.columns, settings)
-            planes, n_short = (
-                svm_of(model)._predictor().model.planes,
-                n_short + stopped_short(model),
-            )
+            planes = svm_of(model)._predictor().model.planes
+            n_short += stopped_short(model)
             if len(test):
                 X = refitter.part(test, train, columns)
                 scores[step] = refitter.scorer(model, X, refitter.y[test])

@@ -10,15 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
-from sklearn.utils.metaestimators import available_if
 
 from widemargin.data.dataset import Dataset
 from widemargin.data.rows import Rows
 from widemargin.distributed.collections import lazy_on_dask
 from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.estimators.base import Estimator, hyperplanes, in_sparse_interface, score
+from widemargin.estimators.probabilities import predict_log_proba, predict_proba
 from widemargin.files.model_file import SavedEstimator
 from widemargin.models.predictor import Predictor
 from widemargin.runtime.arrays import Array, Floats
@@ -90,16 +88,6 @@ class KernelEstimator(Estimator):
         return saved
 
 
-def has_probabilities(estimator: Any) -> bool:
-    return vars(estimator).get("probability") not in (None, False, "deprecated")
-
-
-def wants_probabilities(estimator: Any) -> bool:
-    if not has_probabilities(estimator):
-        raise AttributeError("predict_proba is not available when probability=False")
-    return True
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
 class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
     decision_function_shape: str = "ovr"
@@ -107,6 +95,8 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
 
     _kind: ClassVar[Kind] = "c_svc"
     score = score
+    predict_proba = predict_proba
+    predict_log_proba = predict_log_proba
 
     def predict(self, X: Any) -> Array:
         """The class that wins the most pairs.
@@ -131,22 +121,6 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
         """The distance from the boundary in the kernel's space; a column a pair, if several."""
         distances = self._ask(Predictor.pair_distances, X)
         return distances[:, 0] if len(self.classes_) == 2 else distances
-
-    @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
-    @lazy_on_dask
-    def predict_proba(self, X: Any) -> Floats:
-        """The probability of each class, in the order of `classes_`."""
-        if not self._predictor().has_probabilities:
-            raise NotFittedError(
-                "predict_proba is not available when fitted with probability=False"
-            )
-        return self._ask(Predictor.probabilities, X)
-
-    @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
-    @lazy_on_dask
-    def predict_log_proba(self, X: Any) -> Floats:
-        """The logarithm of `predict_proba`."""
-        return np.asarray(np.log(self.predict_proba(X)))
 
     @property
     def probA_(self) -> Floats:
@@ -173,13 +147,6 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):  # type: ignore[misc]
         if (model := self._predictor().model).planes is None:
             raise AttributeError("hyperplane_ is only available when using a linear kernel")
         return hyperplanes(model.planes, model.intercepts)
-
-    def _spec(self) -> ModelSpec:
-        spec = super()._spec()
-        if not has_probabilities(self):
-            return spec
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
-        return replace(spec, calibration_seed=int(seed))
 
     def _predictor(self) -> Predictor:
         held = super()._predictor()

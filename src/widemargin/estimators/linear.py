@@ -13,6 +13,7 @@ from widemargin.data.rows import as_rows
 from widemargin.distributed.collections import lazy_on_dask
 from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.estimators.base import Estimator, hyperplanes, in_sparse_interface, score
+from widemargin.estimators.probabilities import predict_log_proba, predict_proba
 from widemargin.estimators.validation import check_classes
 from widemargin.models.predictor import LinearModel, Predictor
 from widemargin.runtime.arrays import Floats
@@ -47,6 +48,7 @@ class _LinearEstimator(Estimator):
     def _hold(self, predictor: Predictor) -> None:
         super()._hold(predictor)
         planes, intercepts = predictor.model.planes, predictor.model.intercepts
+        self._calibration = predictor.calibration
         self.coef_: Any = planes[0] if predictor.classes is None else planes
         self.intercept_ = intercepts if self.fit_intercept or intercepts.any() else 0.0
 
@@ -57,9 +59,8 @@ class _LinearEstimator(Estimator):
         planes = np.array(coef, np.float64, copy=None, ndmin=2)
         model = LinearModel(planes, np.zeros(len(planes)) + self.intercept_)
         classes = np.asarray(self.classes_) if self._kind == "linear_svc" else None
-        return Predictor(
-            planes.shape[1], classes, vars(self).get("certificate_"), linear_model=model
-        )
+        facts = vars(self).get("certificate_"), vars(self).get("_calibration")
+        return Predictor(planes.shape[1], classes, *facts, linear_model=model)
 
 
 @dataclass(eq=False, repr=False)
@@ -82,9 +83,9 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
     class_weight : dict or "balanced", optional
     max_iter : int, default=1000
         An iteration is a Newton step, or ten epochs of coordinate descent.
-    dual, random_state
-        Accepted, and without effect: the data's shape picks the solver, and it is deterministic.
-    max_time, n_jobs, warm_start, verbose
+    dual
+        Accepted, and without effect: the data's shape picks the solver.
+    probability, random_state, max_time, n_jobs, warm_start, verbose
         As for `SVC`.
 
     Attributes
@@ -106,9 +107,12 @@ class LinearSVC(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
     _: KW_ONLY
     multi_class: str = "ovr"
     class_weight: dict[Any, float] | str | None = None
+    probability: bool = False
 
     _kind: ClassVar[Kind] = "linear_svc"
     score = score
+    predict_proba = predict_proba
+    predict_log_proba = predict_log_proba
 
     @lazy_on_dask
     def decision_function(self, X: Any) -> Floats:

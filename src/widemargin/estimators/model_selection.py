@@ -4,7 +4,7 @@ import collections
 import copy
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 from numbers import Integral
@@ -74,11 +74,14 @@ def cross_val_score(
     """
     if _is_plain(estimator, y, scoring, params):
         cv = check_cv(cv, y, classifier=is_classifier(estimator))
-        # scikit-learn decides what a fit that fails means.
-        with suppress(*[ValueError] * (error_score != "raise")):
+        try:
             refitter = Refitter(estimator, X, y, scoring)
             with refitter.running("cross_val_score", n_jobs, verbose) as settings:
                 found = refitter.run(refitter.score, *_splits(refitter, cv, groups), settings)
+        except Exception:  # a fit or a score has failed, and scikit-learn decides what that means
+            if error_score == "raise":
+                raise
+        else:
             report(np.concatenate([part.is_short[0] for part in found]), "folds")
             return np.concatenate([part.scores[0] for part in found])
     options = {"groups": groups, "scoring": scoring, "cv": cv, "n_jobs": n_jobs, "params": params}
@@ -189,10 +192,8 @@ def searchlight(
         raise ValueError(
             "A searchlight needs X of shape (rows, features), and not a kernel matrix."
         )
-    columns, cv = (
-        _as_indices(subsets, X.shape[1]),
-        check_cv(cv, y, classifier=is_classifier(estimator)),
-    )
+    columns = _as_indices(subsets, X.shape[1])
+    cv = check_cv(cv, y, classifier=is_classifier(estimator))
     if not columns:
         return np.empty(0)
     if not _is_plain(estimator, y, scoring, None):
@@ -307,6 +308,11 @@ def _answers(
 
 
 def _as_indices(subsets: Any, n_columns: int) -> list[Indices]:
+    is_table = (
+        isinstance(subsets, np.ndarray) and subsets.shape[1:] == (n_columns,) and n_columns > 2
+    )
+    if is_table and np.isin(subsets, [0, 1]).all():  # the sparse form, stored in full
+        subsets = sparse.csr_array(subsets)
     if sparse.issparse(subsets):
         if subsets.shape[-1] != n_columns:
             raise ValueError(f"subsets has {subsets.shape[-1]} columns, but X has {n_columns}.")

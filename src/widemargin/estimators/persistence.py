@@ -4,9 +4,8 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from widemargin.files.atomic import check_not_data
-from widemargin.files.libsvm_model import write_libsvm_model
-from widemargin.files.model_file import ESTIMATOR, SavedEstimator, write_model
+from widemargin.export.formats import write_as
+from widemargin.files.model_file import SavedEstimator
 from widemargin.tables.loading import read_model
 from widemargin.tables.model import TableModel
 from widemargin.training.spec import ModelSpec
@@ -19,30 +18,21 @@ def save(model: Any, path: str | os.PathLike[str], format: str = "widemargin") -
     ----------
     model : estimator or TableModel
     path : path
-    format : {"widemargin", "libsvm"}, default="widemargin"
-        LIBSVM's format takes a kernel estimator whose labels, if any, are whole numbers.
+    format : {"widemargin", "onnx", "libsvm", "liblinear"}, default="widemargin"
+        ONNX needs the ``onnx`` extra. LIBSVM's format takes a model with support vectors and
+        LIBLINEAR's a linear one, whose labels, if any, are whole numbers.
     """
-    if format not in ("widemargin", "libsvm"):
-        raise ValueError(f"format must be 'widemargin' or 'libsvm', not {format!r}.")
-    check_not_data(path)
-    if isinstance(model, TableModel):
-        if format == "libsvm":
-            raise ValueError("LIBSVM's format has no place for a table model's encoding.")
-        model.save(path)
-    elif format == "libsvm":
-        write_libsvm_model(path, _saved(model))
-    else:
-        write_model(path, ESTIMATOR, _saved(model))
+    write_as(path, model if isinstance(model, TableModel) else _saved(model), format)
 
 
 def load(path: str | os.PathLike[str], *, n_features: int = 0, index_base: int = 1) -> Any:
-    """Read a model that `save`, `widemargin fit` or LIBSVM wrote. No code in the file is run.
+    """Read a model that `save`, `widemargin fit`, LIBSVM or LIBLINEAR wrote. No code in it is run.
 
     Parameters
     ----------
     path : path
     n_features : int, optional
-        For a LIBSVM file, which omits the last columns if its support vectors are 0 there.
+        For a LIBSVM or LIBLINEAR file, which omits the last columns if they were always 0.
     index_base : {1, 0}, default=1
         For a LIBSVM file, the index of the first column. It is 0 regardless if the file uses 0.
 

@@ -92,8 +92,8 @@ class Refitter:
 
     def __init__(self, estimator: Any, X: Any, y: Any, scoring: Any = None) -> None:
         self.estimator, self.svm, self.scoring = estimator, svm_of(estimator), scoring
-        self.X, y = indexable(*collected(X, y)[:2])
-        self.y = np.asarray(y)
+        self.X, self._given_y = indexable(*collected(X, y)[:2])
+        self.y = np.asarray(self._given_y)
         self.scorer, self.scaler = check_scoring(estimator, scoring), None
         if estimator is not self.svm and len(estimator) > 1:
             self.scaler = Scaler(bool(estimator[0].with_mean), bool(estimator[0].with_std))
@@ -184,7 +184,8 @@ class Refitter:
                 model = StandIn(self.estimator, fit, self.classes, X, *answers)
             else:
                 is_short[subset, fold] = stopped_short(model := fit())
-            scores[subset, fold] = self.scorer(model, X, labels[test])
+            truths = _safe_indexing(self._given_y, test if task.order is None else task.order[test])
+            scores[subset, fold] = self.scorer(model, X, truths)
         return Scored(task.case, scores, is_short)
 
     def held_out(self, task: Task, settings: Settings) -> tuple[HeldOut | None, Array]:
@@ -265,7 +266,11 @@ class Refitter:
             is_refused |= spec.kernel == "precomputed" or (
                 scaler.centres and sparse.issparse(self.X)
             )
-        if is_refused or callable(spec.kernel):
+        # A scorer that scikit-learn did not make may do anything, so it gets real estimators.
+        is_custom = callable(self.scoring) and not type(self.scoring).__module__.startswith(
+            "sklearn."
+        )
+        if is_refused or is_custom or callable(spec.kernel):
             return None
         dataset = check_dataset(clone(svm), spec, self.X, self.y, None)
         dataset.rows.require_finite()

@@ -36,9 +36,6 @@ class StandIn:
             raise AttributeError(name)
         return getattr(self._fitted, name)
 
-    def __getitem__(self, step: Any) -> Any:
-        return self._fitted[step]
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         measure = r2_score if self._classes is None else accuracy_score
         return float(measure(y, self.predict(X), sample_weight=sample_weight))

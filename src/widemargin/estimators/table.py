@@ -18,6 +18,7 @@ from widemargin.data.dataset import Dataset, as_labels
 from widemargin.distributed.collections import collected
 from widemargin.files.reader import read_whole
 from widemargin.files.table import Reading, Table
+from widemargin.models.contributions import Contributions
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.threads import Workers, thread_count
 from widemargin.tables.columns import as_text
@@ -56,10 +57,14 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `model_`, which `widemargin.load` and `widemargin predict` read."""
+    def save(self, path: str | os.PathLike[str], format: str = "widemargin") -> None:
+        """Write `model_`, which `widemargin.load` and `widemargin predict` read; or export it."""
         check_is_fitted(self)
-        self.model_.save(path)
+        self.model_.save(path, format)
+
+    def explain(self, X: Any) -> Contributions:
+        """See `TableModel.explain`."""
+        return self._ask("explain", X)  # type: ignore[no-any-return]
 
     def _fit(self, X: Any, y: Any, values: Any, groups: Any, **settled: Any) -> TableModel:
         """`values` stand for the targets, and `settled` overrides the parameters."""

@@ -28,12 +28,14 @@ from widemargin.data.duplicates import row_groups
 from widemargin.data.rows import Rows
 from widemargin.distributed.collections import collected, lazy_on_dask
 from widemargin.estimators.base import OWN_RULES, Estimator, score
-from widemargin.estimators.kernel import SVC, SVR, has_probabilities, wants_probabilities
+from widemargin.estimators.kernel import SVC, SVR
 from widemargin.estimators.local import LocalSVC, LocalSVR
+from widemargin.estimators.probabilities import has_probabilities, wants_probabilities
 from widemargin.estimators.scoring import StandIn
 from widemargin.estimators.validation import check_dataset, check_rows
 from widemargin.files.model_file import SavedEstimator
 from widemargin.kernels.functions import KINDS
+from widemargin.models.predictor import Predictor
 from widemargin.models.scales import Scales
 from widemargin.runtime.arrays import Array, Floats
 from widemargin.runtime.errors import ScaleWarning, warn
@@ -135,6 +137,10 @@ class _Tuned(Estimator):
         self._require_fitted()
         return self.best_estimator_
 
+    def _predictor(self) -> Predictor:
+        self._require_fitted()
+        return self._svm._predictor().behind(self._scales)  # type: ignore[no-any-return]
+
     def _plain(self) -> Any:
         """The estimator that is being tuned, with the parameters that both have."""
         kind = self._tunes[self.cell_size is not None]
@@ -172,7 +178,7 @@ class _Tuned(Estimator):
                     f"The {name!r} parameter of {type(self).__name__} was an object, which a model "
                     f"file does not hold. Call set_params({name}=...)."
                 )
-        return super()._spec()
+        return replace(super()._spec(), calibration_seed=None)  # only the last fit is calibrated
 
     def _hold_search(self, best: Any, found: Search, scales: Scales | None) -> None:
         self._search, self._scales, self._svm = found, scales, best
@@ -191,7 +197,7 @@ class _Tuned(Estimator):
         }
         self._require_fitted()
         saved = self._svm._saved()
-        own |= {"predictor": saved.predictor.behind(self._scales), "search": self._search}
+        own |= {"predictor": self._predictor(), "search": self._search}
         return replace(saved, feature_names=vars(self).get("feature_names_in_"), **own)  # type: ignore[no-any-return]
 
     def _restore(self, saved: SavedEstimator) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +22,7 @@ from widemargin.models.one_vs_one import PairwiseSupport
 from widemargin.models.predictor import Predictor
 from widemargin.models.probability import Calibration
 from widemargin.models.validation import check_predictor
-from widemargin.runtime.arrays import Floats
+from widemargin.runtime.arrays import Array, Floats, Indices
 
 SIGNATURE = b"svm_type "
 KERNELS = [function.libsvm_name for function in FUNCTIONS]
@@ -44,7 +45,10 @@ def _lines(saved: SavedEstimator) -> Iterator[str]:
     svm_type = types.get(saved.name, "epsilon_svr" if predictor.classes is None else "c_svc")
     model, classes, calibration = predictor.kernel_model, predictor.classes, predictor.calibration
     if model is None or model.vectors is None:
-        raise ValueError("LIBSVM's format is for kernel estimators with a built-in kernel.")
+        raise ValueError(
+            "LIBSVM's format is for models with support vectors and a built-in kernel. "
+            "For a linear model there is LIBLINEAR's."
+        )
     shift = 0.0
     if calibration and calibration.decides and calibration.n_classes == 2:
         # LIBSVM predicts by the score's sign, so zero moves to where our prediction changes.
@@ -61,12 +65,7 @@ def _lines(saved: SavedEstimator) -> Iterator[str]:
     header |= kernel.parameters | {"nr_class": 2 if classes is None else len(classes)}
     header |= {"total_sv": len(model.vectors), "rho": sign * (shift - model.intercepts)}
     if classes is not None:
-        if (
-            classes.dtype.kind not in "biuf"
-            or (classes != classes.clip(-(2**31), 2**31 - 1).round()).any()
-        ):
-            raise ValueError("LIBSVM's format takes only 32-bit whole numbers as class labels.")
-        header["label"] = classes.astype(np.int64)
+        header["label"] = whole_labels(classes, "LIBSVM")
         if calibration:
             header |= {"probA": -calibration.slopes, "probB": -sign * calibration.offsets}
         header["nr_sv"] = model.support.counts
@@ -88,24 +87,38 @@ def parse_libsvm_model(data: bytes, n_columns: int = 0, index_base: int = 1) -> 
 
     The first column is that of `index_base`, or of index 0 if the file uses it.
     """
-    try:
-        head, found, body = data.decode("ascii").replace("\r\n", "\n").partition("\nSV\n")
-        if not found or not data.endswith(b"\n"):
-            raise ValueError("it is cut short")
-        header = {key: values for key, *values in map(str.split, head.splitlines())}
+    with reading_model_text(data, "LIBSVM", "SV") as (header, body):
         predictor, first_index = _parse(header, body.splitlines(), n_columns, index_base)
         check_predictor(predictor)
-    except KeyError as error:
-        raise ValueError(f"The LIBSVM model file has no {error.args[0]} line.") from error
-    except (ValueError, IndexError, OverflowError) as error:
-        raise ValueError(
-            f"The LIBSVM model file is not valid: {str(error).rstrip('.')}."
-        ) from error
     parameters: dict[str, Any] = {"kernel": predictor.kernel_name, **predictor.kernel_parameters}
     if predictor.calibration:
         parameters["probability"] = True
     name = ESTIMATORS[header["svm_type"][0]]
     return SavedEstimator(name, parameters, predictor, {}, first_index=first_index)
+
+
+@contextmanager
+def reading_model_text(
+    data: bytes, library: str, last_key: str
+) -> Iterator[tuple[dict[str, list[str]], str]]:
+    """The header's words and what follows it. Errors within the block are put down to the file."""
+    try:
+        head, found, body = data.decode("ascii").replace("\r\n", "\n").partition(f"\n{last_key}\n")
+        if not found or not data.endswith(b"\n"):
+            raise ValueError("it is cut short")
+        yield {key: values for key, *values in map(str.split, head.splitlines())}, body
+    except KeyError as error:
+        raise ValueError(f"The {library} model file has no {error.args[0]} line.") from error
+    except (ValueError, IndexError, OverflowError) as error:
+        cause = str(error).rstrip(".")
+        raise ValueError(f"The {library} model file is not valid: {cause}.") from error
+
+
+def whole_labels(classes: Array, library: str) -> Indices:
+    is_number = classes.dtype.kind in "biuf"
+    if not is_number or (classes != classes.clip(-(2**31), 2**31 - 1).round()).any():
+        raise ValueError(f"{library}'s format takes only 32-bit whole numbers as class labels.")
+    return classes.astype(np.intp)
 
 
 def _parse(

@@ -63,7 +63,7 @@ def write_model(path: str | os.PathLike[str], kind: str, model: Any) -> None:
 
 def parse_model(data: bytes) -> Stored:
     if not data.startswith(SIGNATURE):
-        raise ValueError("This is not a widemargin or LIBSVM model file.")
+        raise ValueError("This is not a widemargin, LIBSVM or LIBLINEAR model file.")
     _, version, checksum = _HEADER.unpack(data[: _HEADER.size].ljust(_HEADER.size, b"\0"))
     if version > VERSION:
         raise ValueError(

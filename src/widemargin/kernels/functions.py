@@ -1,7 +1,7 @@
 """The built-in kernel functions. Each is one record, and the rest of the package reads only that.
 
 A formula is compiled. It takes the inner products of one scaled row with a SIMD vector of others,
-and half the squared norms of both.
+and half the squared norms of both. Uncompiled, it takes arrays.
 """
 
 import math
@@ -70,6 +70,10 @@ class KernelFunction:
     def decays(self) -> bool:
         return self.of_squared_distances is not None
 
+    def on_arrays(self, kernel: Kernel, products: Any, half_norms: Any, others: Any) -> Any:
+        """The formula, for NumPy's arrays or anything that acts like them."""
+        return getattr(self.formula, "py_func", self.formula)(kernel, products, half_norms, others)
+
     def gamma_for(self, variance: float) -> float:
         """The usual one, for rows with this total variance."""
         return float((1 / (variance or 1.0)) ** (1 / self.gamma_power))
@@ -112,7 +116,7 @@ def _tanimoto(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) ->
 def _laplace(kernel: Kernel, products: Any, half_norm: Any, half_norms: Any) -> Any:
     """The root would magnify the rounding left between equal rows, so that is taken off first."""
     sums = half_norm + half_norms
-    return exp2(0 - sqrt(sums * (1 - 4 * epsilon(sums)) - products))
+    return exp2(0 - sqrt(sums * (1 - 4 * epsilon(sums) - 1e-14) - products))
 
 
 def _power_errors(squares: Floats, power: int) -> Floats:

@@ -12,6 +12,7 @@ from widemargin.kernels.cpu import CpuBlock
 from widemargin.kernels.matrix import RowBlock, choose_precision
 from widemargin.kernels.pruned import PrunableMatrix, PrunedBlock
 from widemargin.kernels.row_scaling import RowScaling
+from widemargin.kernels.uncompiled import UncompiledKernel, stays_uncompiled
 from widemargin.models.one_vs_one import PairwiseSupport, class_scores, combine, pair_table
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.threads import Workers, cached_property, single_threaded_blas
@@ -51,13 +52,15 @@ class KernelModel:
     def scores(self, rows: Rows, threads: int = 1, *, signs_only: bool = False) -> Floats:
         """Shaped (rows, scores). With `signs_only` the signs are right but the values are rough."""
         if self.vectors is None:  # the rows hold the kernel to each training row
-            K, table = rows.in_columns(self.support.rows), self.support.coefficients
-            sums = [table[:, part] @ K[:, part].T for part in self.support.groups]
-            return combine(sums) + self.intercepts
+            return self._from_kernel(rows.in_columns(self.support.rows).T)
         if sparse.issparse(self.planes):
             return Rows(rows.matrix @ self._planes_by_column).dense() + self.intercepts
         if self.planes is not None:
             return rows.times(self.planes.T) + self.intercepts
+        if stays_uncompiled(len(rows), self.vectors) and len(rows):
+            found = self._uncompiled.apply(rows, self._from_kernel)
+            if found is not None:
+                return found
         with single_threaded_blas(), Workers(threads) as workers:
             if len(rows) * len(self.vectors) < PRUNE_FROM or not (cells := self._matrix.partition):
                 return self._whole_scores(rows, np.arange(len(rows)), workers, signs_only)
@@ -123,6 +126,11 @@ class KernelModel:
             squares.append(total[:, None])
         return np.asarray(np.maximum(combine(squares)[0], 0) ** 0.5)
 
+    def _from_kernel(self, K: Floats) -> Floats:
+        """K has a row for each support vector."""
+        table = self.support.coefficients
+        return combine([table[:, own] @ K[own] for own in self.support.groups]) + self.intercepts
+
     def _scores(self, rows: Rows, index: Indices) -> Floats:
         targets = CpuBlock.of(self._matrix.scaling, rows, index, np.float64)
         return self.support.scores(self._in_double, targets) + self.intercepts
@@ -141,6 +149,12 @@ class KernelModel:
         assert self.embedding is not None
         assert self.vectors is not None
         return PrunableMatrix(self.embedding, self.vectors)
+
+    @cached_property
+    def _uncompiled(self) -> UncompiledKernel:
+        assert self.embedding is not None
+        assert self.vectors is not None
+        return UncompiledKernel(self.embedding, self.vectors)
 
     @cached_property
     def _in_double(self) -> RowBlock:

@@ -11,6 +11,7 @@ import numpy as np
 
 from widemargin.data.rows import Rows
 from widemargin.data.tree import Tree
+from widemargin.kernels.uncompiled import expect
 from widemargin.models.kernel import KernelModel
 from widemargin.models.one_vs_one import decisions_from, leads, pair_table
 from widemargin.models.probability import Calibration
@@ -68,6 +69,10 @@ class LocalModel:
         self, question: "Callable[[Predictor, Rows, int], Array]", rows: Rows, threads: int
     ) -> Array:
         parts = list(self.tree.cells(rows))
+        if len(parts) == 1:
+            return question(self.cells[parts[0][0]], rows, threads)
+        models = ((len(index), self.cells[cell].kernel_model) for cell, index in parts)
+        expect((count, own.vectors) for count, own in models if own and own.vectors)
 
         def answer(part: tuple[int, Indices]) -> Array:
             return question(self.cells[part[0]], rows.take(part[1]), max(1, threads // len(parts)))

@@ -28,19 +28,24 @@ class View:
     plane: Hyperplane | None
 
 
-def plot_margin(result: MarginResult, X: Any, y: ArrayLike) -> Figure:
+def plot_margin(result: Any, X: Any, y: ArrayLike) -> Figure:
     """Draw the plane, the band, and the support vectors with their projections; or the witness.
 
-    Two-dimensional data is drawn as it is. Otherwise the horizontal axis runs along the normal.
+    Two-dimensional data is drawn as it is. Otherwise the horizontal axis runs along the normal,
+    or is a classifier's score.
 
     Parameters
     ----------
-    result : MarginResult
-        What `max_margin` returned.
+    result : MarginResult or classifier
+        What `max_margin` returned; or any fitted classifier, whose boundary may be curved.
     X : array-like or sparse matrix of shape (n_samples, n_features)
     y : array-like of shape (n_samples,)
         The data that it was given.
     """
+    if not isinstance(result, MarginResult):
+        from widemargin.plots.classifier import plot_classifier  # which builds on this module
+
+        return plot_classifier(result, X, y)
     rows = as_rows(X)
     title = _title(result)
     if result.hyperplane is not None:  # the band is drawn in Euclidean distances, whatever the norm
@@ -52,7 +57,7 @@ def plot_margin(result: MarginResult, X: Any, y: ArrayLike) -> Figure:
     key_rows = np.empty(0, np.intp) if key_rows is None else key_rows
     spread = np.linspace(0, len(rows) - 1, min(len(rows), MAX_POINTS)).astype(np.intp)
     shown = np.union1d(spread, key_rows)
-    view, is_key = _view(rows.take(shown), result.hyperplane), np.isin(shown, key_rows)
+    view, is_key = view_of(rows.take(shown), result.hyperplane), np.isin(shown, key_rows)
 
     views = [view]
     if result.margin is not None and view.plane is not None:
@@ -84,7 +89,7 @@ def _title(result: MarginResult) -> str:
     return f"Margin {result.margin:.6g}" + f" in the {result.norm}-norm of w" * (result.norm != 2)
 
 
-def _view(rows: Rows, plane: Hyperplane | None) -> View:
+def view_of(rows: Rows, plane: Hyperplane | None) -> View:
     if rows.n_columns == 2:
         first, second = (literal(name) for name in rows.names or ("column 0", "column 1"))
         return View(rows.dense(), (first, second), plane)
@@ -128,7 +133,7 @@ def _draw_margin(axes: Axes, view: View, is_support: Array, margin: float) -> No
     assert view.plane is not None
     support = view.points[is_support]
     feet = view.plane.project(support)
-    _ring(axes, support, "support vector")
+    ring(axes, support, "support vector")
     axes.scatter(
         feet[:, 0],
         feet[:, 1],
@@ -154,7 +159,7 @@ def _draw_margin(axes: Axes, view: View, is_support: Array, margin: float) -> No
 
 
 def _draw_witness(axes: Axes, points: Floats, positive_weights: Floats | None) -> None:
-    _ring(axes, points, "witness row")
+    ring(axes, points, "witness row")
     if positive_weights is not None:
         shared = positive_weights @ points
         for point in points:
@@ -162,7 +167,7 @@ def _draw_witness(axes: Axes, points: Floats, positive_weights: Floats | None) -
         axes.scatter(shared[0], shared[1], s=160, c=INK, marker="*", label="a point of both hulls")
 
 
-def _ring(axes: Axes, points: Floats, label: str) -> None:
+def ring(axes: Axes, points: Floats, label: str) -> None:
     axes.scatter(
         points[:, 0],
         points[:, 1],

@@ -4,17 +4,15 @@ import functools
 import signal
 import threading
 import time
-import zlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
-from pathlib import Path
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
+from widemargin.runtime.compile_cache import CompileCache, source_digest
 from widemargin.runtime.threads import hold_across_fork
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,28 +30,6 @@ def working_time() -> float:
     return time.monotonic() - _seconds_compiling[0]
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
-    """The cache only saves time, so a full disk or a damaged file must cost no more than that."""
-
-    def load_overload(self, *arguments: Any) -> Any:
-        try:
-            return super().load_overload(*arguments)
-        except Exception:
-            with suppress(OSError):
-                self.flush()  # so that the next save replaces it
-            return None
-
-    def save_overload(self, *arguments: Any) -> None:
-        with suppress(Exception):
-            super().save_overload(*arguments)
-
-
-@functools.cache
-def _source_digest() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return f"{zlib.crc32(b''.join(map(Path.read_bytes, sources))):08x}"
-
-
 def _compile(function: Function, **options: Any) -> Function:
     # Numba counts references to arrays with atomic updates, which can cost more than the work of a
     # short loop. Only a function that makes arrays needs the count.
@@ -61,11 +37,10 @@ def _compile(function: Function, **options: Any) -> Function:
     options = defaults | {"nogil": True, "error_model": "numpy"} | options
     # Numba names a cache file after the function, and trusts it while that function's own file is
     # unchanged. After an upgrade it would go on running the old code of callees in other files.
-    function.__qualname__ += f"_{_source_digest()}"
+    function.__qualname__ += f"_{source_digest()}"
     compiled = numba.njit(**options)(function)
     if not numba.config.DISABLE_JIT:
-        with suppress(RuntimeError):  # Numba found no folder that it may write its cache to
-            compiled._cache = _Cache(function)
+        compiled._cache = CompileCache(function)
         compiled.compile = functools.partial(_compile_for, holding_interrupts(compiled.compile))
     return cast(Function, compiled)
 

@@ -7,6 +7,7 @@ with each other and with plain numbers.
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,11 @@ from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from widemargin.runtime.arrays import Array
+
+Unary = Callable[[Any], Any]
 
 VECTOR_BYTES, CACHE_LINE = 256, 64
 MAX_LANES = VECTOR_BYTES // 4  # in single precision
@@ -126,56 +129,69 @@ _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
 
 
-def _limit(name: str) -> Any:
-    def limit(_context: Any, simd: Any) -> Any:
-        value = float(getattr(np.finfo(simd.dtype.name), name))
-        return simd.dtype(simd), lambda context, *_: context.get_constant(simd.dtype, value)
+def _for_vectors(
+    generate: Callable[..., Any], *, is_scalar: bool = False
+) -> Callable[[Unary], Unary]:
+    """Decorates a function of arrays. Compiled code that gives it a vector runs `generate`."""
 
-    return intrinsic(limit)
+    def register(for_arrays: Unary) -> Unary:
+        type_callable(for_arrays)(lambda _: lambda simd: simd.dtype if is_scalar else simd)
+        lower_builtin(for_arrays, Vector)(generate)
+        return for_arrays
+
+    return register
+
+
+def _limit(name: str) -> Unary:
+    def generate(context: Any, _build: Any, signature: Any, _arguments: Any) -> Any:
+        kind = signature.return_type
+        return context.get_constant(kind, float(getattr(np.finfo(kind.name), name)))
+
+    return _for_vectors(generate, is_scalar=True)(lambda _: getattr(np.finfo(np.float64), name))
 
 
 # In a vector's precision: the smallest normal number, and the step from 1 to the next number.
 tiny, epsilon = _limit("tiny"), _limit("eps")
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def sqrt(_context: Any, simd: Any) -> Any:
+def _generate_sqrt(_context: Any, build: Any, signature: Any, arguments: Any) -> Any:
+    (x,), width = arguments, signature.return_type.dtype.bitwidth
+    name, kind = f"llvm.sqrt.v{x.type.count}f{width}", ir.FunctionType(x.type, [x.type])
+    root, zero = cgutils.get_or_insert_function(build.module, kind, name), x.type(0.0)
+    return build.call(root, [build.select(build.fcmp_ordered("<", x, zero), zero, x)])
+
+
+@_for_vectors(_generate_sqrt)
+def sqrt(x: Any) -> Any:
     """A negative number gives 0."""
-
-    def generate(_context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
-        (x,) = arguments
-        name, kind = f"llvm.sqrt.v{x.type.count}f{simd.dtype.bitwidth}", ir.FunctionType
-        root = cgutils.get_or_insert_function(build.module, kind(x.type, [x.type]), name)
-        zero = x.type(0.0)
-        return build.call(root, [build.select(build.fcmp_ordered("<", x, zero), zero, x)])
-
-    return simd(simd), generate
+    return np.sqrt(np.maximum(x, 0.0))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def exp2(_context: Any, simd: Any) -> Any:
-    """2ˣ, as a polynomial and a shift of the exponent's bits. NaN gives 0."""
-    width = simd.dtype.bitwidth
+def _generate_exp2(_context: Any, build: Any, signature: Any, arguments: Any) -> Any:
+    """As a polynomial and a shift of the exponent's bits. NaN gives 0."""
+    (x,), width = arguments, signature.return_type.dtype.bitwidth
     degree, mantissa_bits, limit = _FORMATS[width]
+    real, integer = x.type, ir.VectorType(ir.IntType(width), x.type.count)
+    is_visible = build.fcmp_ordered(">", x, real(-limit))
+    x = build.select(build.fcmp_ordered("<", x, real(limit)), x, real(limit))
+    # Adding so large a number rounds x to a whole one, which it leaves in the lowest bits.
+    rounder = real(1.5 * 2**mantissa_bits)
+    rounded = build.fadd(x, rounder, **_AS_WRITTEN)
+    part = build.fsub(x, build.fsub(rounded, rounder, **_AS_WRITTEN), **_AS_WRITTEN)
+    power = real(_taylor(degree))
+    for order in reversed(range(degree)):
+        product = build.fmul(power, part, **_AS_WRITTEN)
+        power = build.fadd(product, real(_taylor(order)), **_AS_WRITTEN)
+    shift = build.shl(build.bitcast(rounded, integer), integer(mantissa_bits))
+    result = build.bitcast(build.add(build.bitcast(power, integer), shift), real)
+    return build.select(is_visible, result, real(0.0))
 
-    def generate(_context: Any, build: Any, _signature: Any, arguments: Any) -> Any:
-        (x,) = arguments
-        real, integer = x.type, ir.VectorType(ir.IntType(width), x.type.count)
-        is_visible = build.fcmp_ordered(">", x, real(-limit))
-        x = build.select(build.fcmp_ordered("<", x, real(limit)), x, real(limit))
-        # Adding so large a number rounds x to a whole one, which it leaves in the lowest bits.
-        rounder = real(1.5 * 2**mantissa_bits)
-        rounded = build.fadd(x, rounder, **_AS_WRITTEN)
-        part = build.fsub(x, build.fsub(rounded, rounder, **_AS_WRITTEN), **_AS_WRITTEN)
-        power = real(_taylor(degree))
-        for order in reversed(range(degree)):
-            product = build.fmul(power, part, **_AS_WRITTEN)
-            power = build.fadd(product, real(_taylor(order)), **_AS_WRITTEN)
-        shift = build.shl(build.bitcast(rounded, integer), integer(mantissa_bits))
-        result = build.bitcast(build.add(build.bitcast(power, integer), shift), real)
-        return build.select(is_visible, result, real(0.0))
 
-    return simd(simd), generate
+@_for_vectors(_generate_exp2)
+def exp2(x: Any) -> Any:
+    """2ˣ, which is exactly 0 where it would be vanishingly small."""
+    limit = _FORMATS[64][2]
+    return np.exp2(np.minimum(np.maximum(x, -limit), limit)) * (x > -limit)
 
 
 def _taylor(order: int) -> float:

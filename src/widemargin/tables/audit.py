@@ -12,7 +12,7 @@ from widemargin.files.cells import decimal_mark, with_missing
 from widemargin.files.libsvm_data import LibsvmData
 from widemargin.files.reader import Batch
 from widemargin.files.table import Reading, Table
-from widemargin.runtime.arrays import Array
+from widemargin.runtime.arrays import Array, Indices
 from widemargin.runtime.errors import listed
 from widemargin.tables.columns import Cells, NumberColumn, Schema, as_text
 from widemargin.tables.encoder import Encoder
@@ -79,11 +79,16 @@ class Audit:
             self.reading = replace(self.reading, decimal=decimal)
             batch = with_missing(batch, self._missing, decimal)
             cells = self.schema.read(batch.without(filter(None, [target])), self.reading)
-        self._inspect(labelled(batch), cells)
-        rows = self.encoder.encode(cells)
-        rows.require_finite()
-        self.n_rows += len(rows)
+        rows = self.encode_cells(labelled(batch), cells)
         return rows.with_column(others) if others.any() else rows
+
+    def encode_cells(self, table: Table, cells: Cells) -> Rows:
+        """Of the table, only the rows' names and the text columns are needed."""
+        codes = self.encoder.codes(cells)
+        self._inspect(table, cells, codes)
+        (rows := self.encoder.encode(cells, codes)).require_finite()
+        self.n_rows += len(rows)
+        return rows
 
     def truths(self, batch: Batch) -> tuple[Array, Array] | None:
         """If the batch has them, the class codes or values, and for each row whether it has one."""
@@ -189,10 +194,10 @@ class Audit:
         name = table.match(self.target.name) if self.target.name else None
         return None if name in self.schema.expected.names else name
 
-    def _inspect(self, table: Table, cells: Cells) -> None:
-        texts = zip(self.schema.texts, cells.texts, self.encoder.codes(cells), strict=True)
-        for column, keys, codes in texts:
-            if (is_unseen := (codes < 0) & (keys != "").to_numpy()).any():
+    def _inspect(self, table: Table, cells: Cells, all_codes: Indices) -> None:
+        for place in np.flatnonzero((all_codes < 0).any(axis=0)):
+            column, keys = self.schema.texts[place], cells.texts[place]
+            if (is_unseen := (all_codes[:, place] < 0) & (keys != "").to_numpy()).any():
                 written = table.columns[table.find_column(column.name)]
                 self.unseen_categories[column.name].add(written.filter(is_unseen))
         if not self.schema.is_sparse:
@@ -202,7 +207,9 @@ class Audit:
             self._sums = self._sums.then(sums) if self._sums else sums
             self._sums.refuse_total(table.row_name(-1))
         rows, columns = self.encoder.far_cells(cells)
-        if len(rows) and not self.n_far:
+        if not len(rows):
+            return
+        if not self.n_far:
             self._first_far = table.row_name(rows.min()).lower()
         self.n_far += len(np.unique(rows))
         self._far_columns.update(dict(zip(*np.unique_counts(columns), strict=True)))

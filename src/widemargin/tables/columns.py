@@ -106,7 +106,7 @@ class VectorColumn:
                 f"{table.place(is_stray.arg_true()[0], name)}: this is not a vector of "
                 f"{self.length} finite numbers, as the others are."
             )
-        return np.asarray(values, np.float64)
+        return np.require(values, np.float64, "W")  # a read-only array would compile again
 
 
 @dataclass(frozen=True)

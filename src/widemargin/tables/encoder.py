@@ -15,12 +15,13 @@ from widemargin.data.rows import Rows
 from widemargin.runtime.arrays import Array, Floats, Indices
 from widemargin.runtime.threads import cached_property
 from widemargin.tables.columns import Cells, Schema
-from widemargin.tables.derived import Derived, periods_of
+from widemargin.tables.derived import WEEK, Derived, periods_of
 from widemargin.tables.statistics import RobustStatistics, Statistics
 from widemargin.tables.text import MAX_TERMS, TermWeights, document_frequencies
 
 OWN_SCALES = 32  # categories of a column that each get a learned scale; more share one
 SPARSE_FROM = 8  # encoded columns for each column of the table
+LOOKUP_ROWS = 200  # up to so many, a dict finds categories sooner than Polars
 FAR = 3  # standard deviations beyond the training range
 
 MAX_CATEGORIES = 10_000  # the commonest of a column
@@ -139,6 +140,7 @@ class Encoder:
     vectors: tuple[VectorScale, ...] = ()
     terms: tuple[TermWeights, ...] = ()
     derived: tuple[Derived, ...] = ()
+    shares: Floats | None = None  # of the training rows, in each of the categories and pools
 
     @classmethod
     def learn(
@@ -159,12 +161,15 @@ class Encoder:
             centre = mean * (is_full & (np.abs(mean) > FAR * spread))
         scale = np.where(spread > 0, spread, 1.0) if standardises else np.ones_like(mean)
         n_rows, categories, pools = sum(profile.n_rows for profile in profiles), [], {}
+        sizes = list[int]()
         for place, (counts, known) in enumerate(
             zip(_added(profiles), layout.categories, strict=True)
         ):
             kept = {key: count for key, count in counts.items() if key in known}
             categories.append(tuple(sorted(kept)))
+            sizes += [kept[key] for key in categories[-1]]
             if n_pooled := n_rows - sum(kept.values()):
+                sizes.append(n_pooled)
                 pools[place] = n_pooled / n_rows
         least, most = low - FAR * spread, high + FAR * spread
         is_capped = pooled.has_outliers & standardises
@@ -178,7 +183,8 @@ class Encoder:
             for parts in zip(*(profile.terms for profile in profiles), strict=True)
         )
         numbers = mean, centre * standardises, scale, least, most, is_capped
-        return cls(*numbers, tuple(categories), pools, vectors, terms, layout.derived)
+        shares = np.array(sizes, np.float64) / n_rows
+        return cls(*numbers, tuple(categories), pools, vectors, terms, layout.derived, shares)
 
     @classmethod
     def identity(cls, width: int) -> "Encoder":
@@ -187,9 +193,15 @@ class Encoder:
         return cls(mean, centre, scale, least, most, np.zeros(width, bool))
 
     @cached_property
+    def category_edges(self) -> Indices:
+        """Among the one-hot features, where each text column's start, and the last one's end."""
+        widths = (len(known) + (k in self.pools) for k, known in enumerate(self.categories))
+        return np.cumsum([0, *widths])
+
+    @cached_property
     def owners(self) -> Indices:
         """For each feature, its column's place among the schema's names."""
-        widths = [len(known) + (k in self.pools) for k, known in enumerate(self.categories)]
+        widths = np.diff(self.category_edges).tolist()
         widths += [block.width for block in (*self.vectors, *self.terms)]  # type: ignore[attr-defined]
         derived = [own.column for own in self.derived for _ in range(own.width)]
         others = len(self.mean) + np.arange(len(widths)).repeat(widths)
@@ -206,7 +218,16 @@ class Encoder:
     def width(self) -> int:
         return len(self.owners)
 
-    def encode(self, cells: Cells) -> Rows:
+    def typical_row(self) -> Floats:
+        """Each number's and vector's mean, and each category's share. It has no terms."""
+        numbers, widths = (self.mean - self.centre) / self.scale, np.diff(self.category_edges)
+        shares = (1 / widths).repeat(widths) if self.shares is None else self.shares  # in format 1
+        known = np.concatenate([numbers, shares, *(own.encode(own.mean) for own in self.vectors)])
+        derived = (np.full(own.width, (own.kind == "weekday") / WEEK) for own in self.derived)
+        return np.concatenate([known, *(np.zeros(own.width) for own in self.terms), *derived])
+
+    def encode(self, cells: Cells, codes: Indices | None = None) -> Rows:
+        """`codes` saves finding them again."""
         X: Any = cells.numbers
         if not sparse.issparse(X) and (is_null := np.isnan(X)).any():
             X = np.where(is_null, self.mean, X)
@@ -217,34 +238,49 @@ class Encoder:
         numbers = Rows(X).standardised(self.centre, self.scale)
         if self.width == len(self.mean):
             return numbers
+        is_dense = not self.terms and self.width * len(numbers) < SPARSE_FROM * cells.n_entries
+        is_dense |= not self.terms and len(numbers) == 1  # which saves building CSR
+        codes = self.codes(cells) if codes is None else codes
         blocks = [
             numbers.matrix,
-            *([self._one_hot(cells)] if self.categories else []),
+            *([self._one_hot(codes, is_dense=is_dense)] if self.categories else []),
             *map(VectorScale.encode, self.vectors, cells.vectors),
             *map(TermWeights.encode, self.terms, cells.terms),
             *(own.encode(cells.numbers) for own in self.derived),
         ]
-        if not self.terms and self.width * len(numbers) < SPARSE_FROM * cells.n_entries:
+        if is_dense:
             blocks = [Rows(block).dense() for block in blocks]
         return Rows.side_by_side(blocks)
 
-    def _one_hot(self, cells: Cells) -> Any:
-        codes, count = np.column_stack(self.codes(cells)), len(self.categories)
-        for place in self.pools:
-            codes[codes[:, place] < 0, place] = len(self.categories[place])
-        edges = np.cumsum([0, *(len(self.categories[k]) + (k in self.pools) for k in range(count))])
-        rows, places = (codes >= 0).nonzero()
-        columns = codes[rows, places] + edges[places]
-        return sparse.csr_array((np.ones(len(rows)), (rows, columns)), (len(codes), edges[-1]))
+    def _one_hot(self, codes: Indices, *, is_dense: bool) -> Any:
+        edges, columns = self.category_edges, np.where(codes < 0, self._pool_codes, codes)
+        rows, places = (columns >= 0).nonzero()
+        ones, shape = (rows, columns[rows, places] + edges[places]), (len(codes), edges[-1])
+        if not is_dense:
+            return sparse.csr_array((np.ones(len(rows)), ones), shape)
+        block = np.zeros(shape)
+        block[ones] = 1
+        return block
 
-    def codes(self, cells: Cells) -> list[Indices]:
-        """For each text column, each cell's place among the categories, or -1."""
-        return [
-            keys.replace_strict(
-                known, range(len(known)), default=-1, return_dtype=pl.Int64
-            ).to_numpy()
-            for keys, known in zip(cells.texts, self.categories, strict=True)
-        ]
+    @cached_property
+    def _pool_codes(self) -> Indices:
+        return np.array(
+            [len(own) if k in self.pools else -1 for k, own in enumerate(self.categories)]
+        )
+
+    @cached_property
+    def _lookups(self) -> list[dict[str, int]]:
+        return [{key: code for code, key in enumerate(known)} for known in self.categories]
+
+    def codes(self, cells: Cells) -> Indices:
+        """For each row and text column, the cell's place among the categories, or -1."""
+        codes = np.empty((len(cells.texts), cells.numbers.shape[0]), np.intp)
+        for own, keys, lookup in zip(codes, cells.texts, self._lookups, strict=True):
+            if len(own) <= LOOKUP_ROWS:
+                own[:] = [lookup.get(key, -1) for key in keys.to_list()]
+            else:
+                own[:] = keys.replace_strict(lookup, default=-1, return_dtype=pl.Int64).to_numpy()
+        return codes.T
 
     def far_cells(self, cells: Cells) -> tuple[Indices, Indices]:
         """The rows and columns of the numbers that lie far outside the training range."""

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import replace
 
-from widemargin.files import libsvm_model
+from widemargin.files import liblinear_model, libsvm_model
 from widemargin.files.layout import SHEET_ERRORS
 from widemargin.files.model_file import ESTIMATOR, TABLE, SavedEstimator, parse_model
 from widemargin.files.source import byte_blocks, joined
@@ -19,6 +19,8 @@ def read_model(
     data = joined(byte_blocks(path))
     if data.startswith(libsvm_model.SIGNATURE):
         return libsvm_model.parse_libsvm_model(data, n_columns, index_base)
+    if data.startswith(liblinear_model.SIGNATURE):
+        return liblinear_model.parse_liblinear_model(data, n_columns)
     stored = parse_model(data)
     if stored.kind not in _LAYOUTS:
         raise ValueError(f"The model file holds an unknown kind of model, {stored.kind[:40]!r}.")

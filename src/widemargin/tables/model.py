@@ -11,11 +11,10 @@ from scipy import sparse
 
 from widemargin.data.rows import Rows
 from widemargin.distributed.collections import collected, lazy_on_dask
-from widemargin.files.atomic import check_not_data
 from widemargin.files.libsvm_data import MAX_INDEX
-from widemargin.files.model_file import TABLE, write_model
 from widemargin.files.reader import read_whole
 from widemargin.files.table import Reading
+from widemargin.models.contributions import Contributions, contributions
 from widemargin.models.predictor import Predictor
 from widemargin.models.validation import check_predictor, require
 from widemargin.runtime.arrays import Array, Floats
@@ -25,6 +24,7 @@ from widemargin.solvers.result import Status
 from widemargin.tables.audit import Audit
 from widemargin.tables.columns import NumberColumn, Schema
 from widemargin.tables.encoder import Encoder
+from widemargin.tables.records import RecordReader, as_columns, as_records
 from widemargin.tables.summary import Summary
 from widemargin.tables.target import LIBSVM_TARGET, Target
 from widemargin.tables.text import BUCKETS
@@ -34,10 +34,10 @@ from widemargin.tables.text import BUCKETS
 class TableModel:
     """What `fit_table` returns. `print` it for a summary.
 
-    Its methods take a data frame or a path, and match the columns by name. They warn of unseen
-    categories and of rows far outside the training range. For a file they also take `header`,
-    `separator`, `decimal`, `day_first`, `encoding`, `sheet` and `missing`, as `fit_table` does, and
-    a LIBSVM file's `index_base`.
+    Its methods take a data frame, a path, a record (a dict of one row's values) or a list of
+    records, and match the columns by name. They warn of unseen categories and of rows far outside
+    the training range. For a file they also take `header`, `separator`, `decimal`, `day_first`,
+    `encoding`, `sheet` and `missing`, as `fit_table` does, and a LIBSVM file's `index_base`.
 
     Attributes
     ----------
@@ -140,10 +140,28 @@ class TableModel:
             raise ValueError(f"The data has no labels to score by in column {self.target.name!r}.")
         return audit.score
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model file, atomically. `widemargin.load` reads it."""
-        check_not_data(path)
-        write_model(path, TABLE, self)
+    def explain(self, data: Any, **reading: Any) -> Contributions:
+        """Each column's contribution to each row's score, against a row of the training means."""
+        return self.contributions(self._rows(data, reading)[0])
+
+    def save(self, path: str | os.PathLike[str], format: str = "widemargin") -> None:
+        """Write the model file, or export to another format. See `widemargin.save`."""
+        from widemargin import save
+
+        save(self, path, format)
+
+    def contributions(self, rows: Rows, threads: int | None = None) -> Contributions:
+        """For encoded rows. They are in the target's units, or those of the anomaly score."""
+        predictor, names, owners = self.predictor_for(rows), self.schema.names, self.encoder.owners
+        typical: Any = self.encoder.typical_row() * (not self.schema.is_sparse)
+        if rows.n_columns > len(owners):
+            names, owners = [*names, "other indices"], np.append(owners, len(names))
+            typical = np.append(typical, 0)
+        typical = None if np.isnan(typical).any() else typical
+        found = contributions(predictor, rows, typical, owners, names, thread_count(threads))
+        if predictor.finds_outliers:
+            return found.in_units(-1 / (abs(float(predictor.model.intercepts[0])) or 1.0), 0.0)
+        return found.in_units(self.target_scale, self.target_centre)
 
     def answers(self, rows: Rows, threads: int | None = None) -> Array:
         """For encoded rows, the class codes or the values."""
@@ -194,6 +212,7 @@ class TableModel:
         require(all(0 <= own.column < len(schema.numbers) for own in encoder.derived))
         require(self.threshold is None or len(self.target.spellings) == 2)
         require(set(encoder.pools) <= set(range(len(schema.texts))))
+        require(encoder.shares is None or encoder.shares.shape == (encoder.category_edges[-1],))
         require(not schema.counts_other_indices or self.predictor.uses_norms)
         require(encoder.width == self.predictor.n_columns)
         require(np.array_equal(self.classes, classes))  # type: ignore[arg-type]
@@ -213,13 +232,21 @@ class TableModel:
         self, data: Any, reading: dict[str, Any], *, is_scored: bool = False
     ) -> tuple[Rows, Audit]:
         audit = Audit(self.schema, self.encoder, self.target, Reading(**reading))
-        batch = read_whole(collected(data)[0], audit.reading, self.schema.expected)
-        rows = audit.encode(batch)
-        if is_scored:
-            audit.compare(batch, self.answers(rows))
+        records = as_records(data, self.schema)
+        if records and not (is_scored or reading) and (found := self._record_reader.read(records)):
+            rows = audit.encode_cells(*found)
+        else:
+            data = as_columns(records) if records else collected(data)[0]
+            rows = audit.encode(batch := read_whole(data, audit.reading, self.schema.expected))
+            if is_scored:
+                audit.compare(batch, self.answers(rows))
         for notice in audit.notices:
             warn(notice)
         return rows, audit
+
+    @cached_property
+    def _record_reader(self) -> RecordReader:
+        return RecordReader(self.schema)
 
     def _lines(self) -> Iterator[str]:
         predictor, summary, spellings = self.predictor, self.summary, self.target.spellings

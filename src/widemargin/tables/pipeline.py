@@ -15,7 +15,7 @@ from widemargin.data.dataset import Dataset
 from widemargin.models.predictor import Predictor
 from widemargin.models.scales import Scales
 from widemargin.runtime.arrays import Indices
-from widemargin.runtime.deadline import Deadline, OutOfTime
+from widemargin.runtime.deadline import OutOfTime
 from widemargin.runtime.threads import cached_property
 from widemargin.solvers.linear.hessian import MAX_DIRECT
 from widemargin.solvers.settings import Settings
@@ -183,12 +183,6 @@ class Pipeline:
         else:
             fitted = fit(training.features(), spec, settings, start)
         predictor = fitted.predictor
-        if self.is_streamed and spec.calibration_seed is not None and not spec.cell_size:
-            # On the sample, since five more streamed fits would take five times as long.
-            deadline = Deadline(max(settings.deadline.seconds_left, 1e-9))
-            sample = with_scales(training.sample, training.scales)
-            calibrated = fit(sample, spec, replace(settings, deadline=deadline)).predictor
-            predictor = replace(predictor, calibration=calibrated.calibration)
         if not self.is_streamed and self.schema.indices is not None and not self.options.scale:
             predictor = _with_libsvm_ties(predictor, training.sample.targets)
         encoder, centre, scale, _ = training.encoding

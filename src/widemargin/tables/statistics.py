@@ -123,10 +123,12 @@ class Sums(NamedTuple):
 
     def refuse_total(self, place: str) -> None:
         """If the last row, at this place, is the total in most of the columns that it fills."""
+        if self.n_before < LEAST_ROWS:
+            return
         is_total = np.isclose(self.last, self.totals, rtol=1e-5, atol=0)
         # Small whole numbers can add up by chance, and so can one number among zeros.
         is_fraction = (self.last % 1 > 0) & (np.abs(self.last) != self.largest)
         is_total &= is_fraction | (np.abs(self.last) > LEAST_RATIO * self.largest)
         n_filled = np.count_nonzero(~np.isnan(self.last))
-        if self.n_before >= LEAST_ROWS and 2 * is_total.sum() > n_filled:
+        if 2 * is_total.sum() > n_filled:
             raise ValueError(f"{place}: this is the total of the rows above. Remove it.")

@@ -62,11 +62,8 @@ class Elimination:
         importances = np.einsum("ij,ij->j", planes, planes)
         least = importances.argsort(kind="stable")[:count] if count > 1 else [importances.argmin()]
         places = self._is_kept.nonzero()[0][least]
-        self._is_kept[places], self._count, dropped = (
-            False,
-            self._count - count,
-            self._columns[places],
-        )
+        self._is_kept[places], self._count = False, self._count - count
+        dropped: Indices = self._columns[places]
         is_worn = 2 * self._count < len(self._columns)
         if self._gram is not None and not is_worn:
             self._gram -= Rows(self._rows.matrix[:, places]).gram()

@@ -93,6 +93,7 @@ def _choose_cut(rows: Rows, most_rows: float, index: Indices, _: int) -> Cut | N
         return None
     heights = sample.times(cut.normal)
     offset = np.clip(cut.offset, *np.quantile(heights, [LEAST_SIDE, 1 - LEAST_SIDE]))
+    offset -= 1e-9 * np.ptp(heights)  # off any tied rows, whose side rounding would decide
     share = OVERLAP * min(1.0, FULL_OVERLAP_CELLS * most_rows / len(index)) ** 0.5
     even = Cut(cut.normal, float(offset), float(np.quantile(np.abs(heights - offset), share)))
     largest = max(map(len, even.sides(sample, np.arange(len(sample)))))

@@ -12,11 +12,11 @@ from widemargin.training.spec import ModelSpec
 STORED_ROWS = 400  # in a binary problem; beyond that, most of its kernel matrix is never needed
 ROUGH_STORED_ROWS = 2000  # the same, for the fits of a search's scales, which need most of it
 STORED_CLASSES = 10  # fewer have too few pairs to repay compiling that solver
-# For many fits on stored data: Newton's method takes rows of so many columns and entries.
-NEWTON_COLUMNS, NEWTON_ENTRIES = 600, 1 << 19
+# For many fits on stored data. Newton's factorisation may take so many multiplications, and so many
+# more for each entry of the data, before coordinate descent on each fit alone is quicker.
+NEWTON_WORK, NEWTON_WORK_EACH, NEWTON_ENTRIES = 1.1e7, 30, 1 << 19
 TALL = 3  # rows of a binary problem for each column, from which SMO crawls on the linear kernel
-SHARED_FROM = 3  # fits for each kernel matrix, to repay storing one of over `OWN_MATRIX_ROWS`
-OWN_MATRIX_ROWS = 1500
+VALUES_EACH = 1.1e6  # of a kernel matrix, that each fit which shares it repays
 PRIMAL_METHODS = (Method.NEWTON, Method.COORDINATE_DESCENT)
 
 
@@ -80,13 +80,17 @@ def choose_stored_methods(
     """
     count, is_linear = len(dataset), spec.kernel == "linear"
     is_plain = spec.calibration_seed is None and not (spec.cell_size or callable(spec.kernel))
+    if spec.function:  # with several optima, a warm start could end at another
+        is_plain &= spec.function.is_inner_product(spec.kernel_at(1.0))
     if not (is_plain and math.isfinite(spec.C)) or spec.is_crammer_singer or spec.penalty == "l1":
         return ()
     width = min(count, n_columns)
-    suits_newton = is_linear and width <= NEWTON_COLUMNS and count * width <= NEWTON_ENTRIES
+    entries = dataset.rows.n_entries * n_columns / dataset.rows.n_columns
+    suits_newton = is_linear and width**3 <= NEWTON_WORK + NEWTON_WORK_EACH * entries
+    suits_newton &= count * width <= NEWTON_ENTRIES
     if spec.is_primal:
         return (Method.NEWTON,) * suits_newton
-    is_worth_storing = count <= OWN_MATRIX_ROWS or fits_each >= SHARED_FROM
+    is_worth_storing = count**2 <= VALUES_EACH * fits_each
     if not (is_worth_storing and can_store(2**0.5 * count, settings)):
         return ()
     is_tall = TALL * n_columns <= count * min(1, 2 / dataset.n_classes) and spec.kind != "nu_svc"

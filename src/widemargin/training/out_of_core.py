@@ -88,7 +88,13 @@ def _fit_planes(
         return monitor.solution()
 
     solutions = solve_each(solve, [1] * len(losses), settings, 1)
-    return linear_fit(design, solutions, chunked.classes, len(chunked))
+    found = linear_fit(design, solutions, chunked.classes, len(chunked))
+    if spec.calibration_seed is None:
+        return found
+    # On the sample, since five more streamed fits would take five times as long.
+    calibrated = LinearTrainer(sample, spec, settings).fit(None, with_grace(settings), None)
+    predictor = replace(found.predictor, calibration=calibrated.predictor.calibration)
+    return replace(found, predictor=predictor)
 
 
 def _fit_hard_margin(chunked: ChunkedDataset, spec: ModelSpec, settings: Settings) -> Fit:

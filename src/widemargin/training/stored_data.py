@@ -47,7 +47,7 @@ class StoredData(NamedTuple):
     X: Floats | None = None
     K: Floats | None = None
     mixes: Floats | None = None  # if None, there is one version or one for each fold
-    roundoff: float = 0.0
+    roundoff: float = 0.0  # about what the rows' kernel values are off by
     gammas: tuple[float, ...] = ()  # of the matrices, if the folds differ in nothing else
 
     def __bool__(self) -> bool:
@@ -93,7 +93,9 @@ class FoldColumns:
                 for one, counts in zip(scaled, self.counts, strict=True)
             )
             return matrix_data(matrices, (len(self.counts), len(rows)), settings)
+        mixes: Floats | None
         nodes, mixes, error = self._nodes(rows, settings.tol)
+        mixes = mixes if len(nodes) > 1 else None
         if last and last.gammas == tuple(nodes):
             return last._replace(mixes=mixes)
         if not can_store((2 * len(nodes)) ** 0.5 * len(rows), settings):
@@ -142,7 +144,7 @@ def gram_data(gram: Floats, methods: tuple[Method, ...]) -> StoredData:
         return StoredData(K=_stack_of_one(gram), roundoff=2.0**-53 * abs(gram.diagonal()).mean())
     X, coordinates = np.zeros((1, *gram.shape)), in_own_span(gram.copy())[0]
     X[0, :, : coordinates.shape[1]] = coordinates
-    return StoredData(X)
+    return StoredData(X, roundoff=len(gram) * EPSILON * gram.diagonal().max())  # what it may drop
 
 
 def matrix_data(

@@ -82,7 +82,11 @@ class StoredFamily:
         if data.K is None:
             assert primal is not None
             coefficients = coefficients_of(primal.beta, len(parts.rows))
-            is_optimal = self._by_fold(primal.iterations > 0, primal.iterations, settings)
+            is_solved = primal.iterations > 0
+            if data.roundoff:
+                sizes = parts.reduce(np.add, coefficients**2) ** 0.5
+                is_solved &= data.roundoff * sizes <= settings.tol * problems.units
+            is_optimal = self._by_fold(is_solved, primal.iterations, settings)
             return Solved(data, primal, None, is_optimal, coefficients)
 
         dual = DualSolutions.blank(problems, 1)
