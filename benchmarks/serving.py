@@ -63,7 +63,7 @@ def main(folder):
         peer = pipeline_like(model).fit(train, train[target])
         records = new.to_dict("records")
         ours = median_time(model.predict, records)
-        theirs = median_time(peer.predict, [pd.DataFrame([record]) for record in records])
+        theirs = median_time(peer.predict, [new[row : row + 1] for row in range(RECORDS)])
         framing = median_time(lambda record: pd.DataFrame([record]), records)
         cells = duration(ours), duration(theirs), f"{theirs / ours:.1f}×", duration(framing)
         print(f"| {name} | {' | '.join(cells)} | {duration(first_answer(model, records[0]))} |")

@@ -214,3 +214,11 @@ def test_python_does_not_overwrite_data_either(run):
         with pytest.raises(ValueError, match="would overwrite"):
             write()
     assert Path("d").read_text() == Path("d.csv").read_text() == before
+
+
+def test_compile_reaches_every_solver(run, spy):
+    from widemargin.solvers.linear import hessian
+
+    products = spy(hessian, "_add_products")
+    assert "The compiled code is under" in run("compile")
+    assert products

@@ -23,8 +23,19 @@ from tqdm.auto import tqdm
 import widemargin as wm
 from widemargin.cli.inspect import print_json
 from widemargin.cli.main import INTERRUPTED, main
+from widemargin.data.rows import Rows
+from widemargin.kernels.cache import KernelCache
+from widemargin.kernels.cpu import CpuMatrix
+from widemargin.kernels.functions import KINDS, Kernel
+from widemargin.kernels.partition import Partition
+from widemargin.kernels.pruned import PrunedMatrix
+from widemargin.kernels.row_scaling import RowScaling
 from widemargin.runtime.arrays import Floats
 from widemargin.runtime.compile_cache import cache_folder
+from widemargin.runtime.deadline import Deadline
+from widemargin.runtime.threads import Workers
+from widemargin.solvers.linear.design import Design
+from widemargin.solvers.linear.hessian import Hessian
 
 Job = Callable[[], object]
 
@@ -82,7 +93,7 @@ def _fits() -> Iterator[Job]:
             if hasattr(model, "decision_function"):
                 model.decision_function(X)
 
-    for shape in (300, 5, 1.0), (4500, 12, 0.2), (4500, 120, 1.0), (600, 3000, 0.01):
+    for shape in (400, 5, 1.0), (4500, 12, 0.2), (4500, 120, 1.0), (600, 3000, 0.01):
         rows, scores = _data(*shape)
         two, many = scores > 0, scores.argsort().argsort() * 12 // len(scores)
         for X in _storages(rows):
@@ -101,9 +112,30 @@ def _fits() -> Iterator[Job]:
                 (wm.HardMarginSVC(kernel="rbf"), two),
             ]:
                 yield partial(fit, model, X, y)
+    for X in _storages(_data(400, 100, 0.03)[0]):
+        yield partial(_parts_for_hard_problems, Rows(X))
     rows, scores = _data(60, 3)
+    yield partial(fit, wm.SVC(kernel="precomputed"), rows @ rows.T, scores > 0)
     yield partial(wm.cross_val_score, wm.SVC(kernel="linear"), rows, scores > 0)
     yield partial(wm.step_map, lambda x: x**2, [1.0], [0.1], grad=lambda x: 2 * x)
+
+
+def _parts_for_hard_problems(rows: Rows) -> None:
+    """Only large or slow solves reach these, so they are called directly."""
+    every, ones, kernel = np.arange(len(rows)), np.ones(len(rows)), Kernel(KINDS["rbf"])
+    matrix = CpuMatrix(RowScaling.choose(kernel, rows, every, may_shift=False), rows)
+    cells = Partition.of(kernel, rows, np.zeros((1, rows.n_columns)), [every])
+    for precision in (np.float32, np.float64):
+        for own in (matrix, PrunedMatrix(matrix, cells, 0.0)):
+            cache = KernelCache(own.row_block(every, precision), Workers(), 1 << 20)
+            cache.on_demand()
+            cache.product(every, ones)
+            cache.block(every)
+            cache.restrict(every)
+    for is_direct in (True, False):
+        hessian = Hessian(design := Design.of(rows, True, None), Workers(), is_direct=is_direct)
+        hessian.update(ones, 1.0)
+        hessian.solve(np.ones(design.width), Deadline())
 
 
 def _commands(folder: Path) -> Iterator[Job]:
