@@ -1,22 +1,17 @@
 """Time `max_margin` beside DAQP, PIQP and scikit-learn's SVC with a huge C.
 
-Usage: python benchmarks/hard_margin.py DATA_FOLDER [NAME_PART ...]
-
+`headline.py` runs it.
 A peer counts as right if it gives the proved verdict and its plane comes within 0.1% of the
 proved margin. widemargin is held to 1e-6.
 """
 
 import statistics
-import sys
 from functools import partial
-from pathlib import Path
 
 import daqp
-import datasets
 import numpy as np
 import piqp
 from scipy import sparse
-from sklearn.datasets import load_breast_cancer
 from sklearn.svm import SVC
 from timing import best_time
 
@@ -24,39 +19,6 @@ from widemargin import Hyperplane, max_margin
 
 PEER_LIMIT = 6.0  # seconds
 DENSE_LIMIT = 1 << 27  # entries; DAQP takes only dense matrices
-
-
-def problems(folder):
-    """Name, kind and loader. Those marked † played no part in tuning."""
-    gaussian, random_labels, fashion = datasets.gaussian, datasets.random_labels, datasets.fashion
-    spam = partial(datasets.table, folder / "spam.csv.gz", "type")
-    return [
-        ("Gaussian 100k × 50", "tall", partial(gaussian, 100_000, 50)),
-        ("Gaussian 1M × 20", "tall", partial(gaussian, 1_000_000, 20)),
-        ("Gaussian 2,000 × 200", "tall", partial(gaussian, 2_020, 200)),
-        ("Gaussian 40k × 90 †", "tall", partial(gaussian, 40_000, 90, seed=1)),
-        ("Gaussian 5,000 × 10", "tall", partial(gaussian, 5_000, 10, seed=2)),
-        ("Fashion 1 v 7", "tall", partial(fashion, folder, [1, 7])),
-        ("Fashion 0 v 1", "tall", partial(fashion, folder, [0, 1])),
-        ("Fashion 8 v 9 †", "tall", partial(fashion, folder, [8, 9])),
-        ("spam (inseparable)", "tall", spam),
-        ("spam, no row twice", "tall", partial(distinct, spam)),
-        ("a9a (inseparable)", "tall", partial(datasets.libsvm, folder / "a9a.gz")),
-        ("8,000 × 300, random labels †", "tall", partial(random_labels, 8_000, 300)),
-        ("900 × 500, random labels", "square", partial(random_labels, 900, 500)),
-        ("1,300 × 600, random labels †", "square", partial(random_labels, 1_300, 600)),
-        ("600 × 800, random labels", "square", partial(random_labels, 600, 800)),
-        ("sms (sparse)", "square", partial(datasets.libsvm, folder / "sms.gz")),
-        ("sonar", "small", partial(datasets.table, folder / "sonar.csv", "Class", scale=False)),
-        ("breast cancer, raw †", "small", partial(load_breast_cancer, return_X_y=True)),
-        ("Gaussian 300 × 5 †", "small", partial(gaussian, 300, 5)),
-    ]
-
-
-def distinct(load):
-    X, y = load()
-    firsts = np.sort(np.unique(X, axis=0, return_index=True)[1])
-    return X[firsts], y[firsts]
 
 
 # Each contestant returns (w, b), or None for "not separable".
@@ -125,17 +87,11 @@ def compare(X, y):
     return [*cells, f"{'>' * best.timed_out}{ratio:.1f}×"], ratio
 
 
-def main(folder, *wanted):
+def table(chosen):
     print("| Problem | widemargin | DAQP | PIQP | SVC | Ratio |\n|---|---|---|---|---|---|")
-    tall = []
-    for name, kind, load in problems(Path(folder)):
-        if not wanted or any(part in name for part in wanted):
-            cells, ratio = compare(*load())
-            print("|", " | ".join([name, *cells]), "|", flush=True)
-            tall += [ratio] * (kind == "tall")
-    if tall:
-        print(f"\nTall problems, geometric mean: {statistics.geometric_mean(tall):.1f}×")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    ratios = []
+    for name, load in chosen.items():
+        cells, ratio = compare(*load())
+        print("|", " | ".join([name, *cells]), "|", flush=True)
+        ratios.append(ratio)
+    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}×")

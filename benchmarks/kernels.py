@@ -1,6 +1,8 @@
 """Time the kernel estimators beside scikit-learn and Intel's scikit-learn-intelex.
 
-Usage: python benchmarks/kernels.py DATA_FOLDER [main | more | small | memory] [NAME_PART ...]
+Usage: python benchmarks/kernels.py DATA_FOLDER [small | memory]
+
+`headline.py` runs the comparison.
 """
 
 import statistics
@@ -12,6 +14,7 @@ from pathlib import Path
 
 import datasets
 import numpy as np
+import workloads
 from sklearn import svm
 from sklearn.datasets import load_iris
 from timing import Timing, best_time, duration
@@ -20,36 +23,6 @@ import widemargin
 
 PEER_LIMIT = 8.0  # seconds
 PREDICTED_ROWS = 5000
-
-
-def workloads(folder):
-    def table(name, target):
-        return partial(datasets.table, folder / f"{name}.csv.gz", target)
-
-    spam, letter = table("spam", "type"), table("letter", "lettr")
-    fashion, noisy = partial(datasets.fashion, folder), datasets.noisy_gaussian
-    main = {
-        "spam, C=10": (spam, "SVC", {"C": 10}),
-        "a9a, C=1": (partial(datasets.libsvm, folder / "a9a.gz", dense=True), "SVC", {}),
-        "letter, C=10": (letter, "SVC", {"C": 10}),
-        "shuttle, C=10": (table("shuttle", "Class"), "SVC", {"C": 10}),
-        "Fashion, first 10k, C=10": (lambda: datasets.first(10_000, fashion()), "SVC", {"C": 10}),
-        "Fashion 0 v 6, C=10": (partial(fashion, [0, 6]), "SVC", {"C": 10}),
-        "diamonds, SVR": (partial(datasets.diamonds, folder), "SVR", {}),
-    }
-    more = {
-        "spam, NuSVC": (spam, "NuSVC", {"nu": 0.2}),
-        "diamonds, NuSVR": (partial(datasets.diamonds, folder), "NuSVR", {"nu": 0.2}),
-        "letter, OneClassSVM": (letter, "OneClassSVM", {"nu": 0.1}),
-        "letter, poly †": (letter, "SVC", {"kernel": "poly"}),
-        "sms (sparse)": (partial(datasets.libsvm, folder / "sms.gz"), "SVC", {}),
-        "w8a (sparse)": (partial(datasets.libsvm, folder / "w8a.gz"), "SVC", {}),
-        "spam, C=10,000": (spam, "SVC", {"C": 1e4}),
-        "spam, probabilities": (spam, "SVC", {"probability": True}),
-        "Gaussian 20k × 30": (partial(noisy, 20_000, 30), "SVC", {}),
-        "Fashion, all 60k, C=10 †": (fashion, "SVC", {"C": 10}),
-    }
-    return {"main": main, "more": more}
 
 
 def intelex(name):
@@ -137,14 +110,9 @@ def memory(chosen):
         print(f"| {title} | {X.size * 8 / 1e6:.0f} MB | {peak / 1e6:.0f} MB |", flush=True)
 
 
-def main(folder, part="main", *wanted):
+def main(folder, part="small"):
     warnings.simplefilter("ignore")
-    groups = workloads(Path(folder))
-    pool = groups.get(part, groups["main"] | groups["more"])
-    chosen = {
-        title: job for title, job in pool.items() if not wanted or any(w in title for w in wanted)
-    }
-    small() if part == "small" else memory(chosen) if part == "memory" else compare(chosen)
+    small() if part == "small" else memory(workloads.tuning(Path(folder))["kernel"])
 
 
 if __name__ == "__main__":

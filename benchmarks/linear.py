@@ -1,8 +1,9 @@
 """Time the linear estimators beside scikit-learn's LIBLINEAR and ReHLine.
 
-Usage: python benchmarks/linear.py DATA_FOLDER [hinge | defaults | scaling] [NAME_PART ...]
+Usage: python benchmarks/linear.py DATA_FOLDER [defaults | scaling] [NAME_PART ...]
 
-"hinge" is the time to come within 1e-4 of the optimum of the peers' problem, whose intercept is
+`headline.py` runs `hinge`. It is
+the time to come within 1e-4 of the optimum of the peers' problem, whose intercept is
 penalised. Each peer gets the loosest tolerance that does so; widemargin runs at its default.
 """
 
@@ -153,12 +154,9 @@ def matching(jobs, wanted):
     }
 
 
-def main(folder, part="hinge", *wanted):
+def main(folder, part="defaults", *wanted):
     warnings.simplefilter("ignore")
-    if part == "hinge":
-        hinge(matching(loaders(Path(folder)), wanted))
-    else:
-        scaling() if part == "scaling" else defaults(Path(folder), wanted)
+    scaling() if part == "scaling" else defaults(Path(folder), wanted)
 
 
 if __name__ == "__main__":

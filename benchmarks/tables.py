@@ -1,13 +1,17 @@
 """Tuning, reading and the command line, beside scikit-learn.
 
-python benchmarks/tables.py DATA_FOLDER [tuning] [reading] [start]
+python benchmarks/tables.py DATA_FOLDER [reading] [start]
+
+`headline.py` runs the tuning.
 """
 
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import datasets
@@ -39,25 +43,19 @@ def command(*words):
     return subprocess.run(words, check=True, capture_output=True, text=True).stdout
 
 
-def tuning(folder, _):
-    print(
-        "| Data | widemargin | GridSearchCV | Ratio | Best score: ours, theirs |\n"
-        + "|---" * 5
-        + "|"
-    )
-    for name, (X, y) in {
-        "spam": datasets.table(folder / "spam.csv.gz", "type"),
-        "letter, 6,000 rows": datasets.first(
-            6000, datasets.table(folder / "letter.csv.gz", "lettr")
-        ),
-    }.items():
-        ours, tuned = timed(lambda X=X, y=y: widemargin.SVCCV(Cs=CS, gammas=GAMMAS).fit(X, y))
+def tuning(chosen):
+    print("| Data | widemargin | GridSearchCV | Ratio | Best score: ours, theirs |")
+    print("|---" * 5 + "|")
+    ratios = []
+    for name, load in chosen.items():
+        data = load()
+        ours, tuned = timed(partial(widemargin.SVCCV(Cs=CS, gammas=GAMMAS).fit, *data))
         peer = GridSearchCV(svm.SVC(), {"C": CS, "gamma": GAMMAS}, n_jobs=2)
-        theirs, _ = timed(lambda X=X, y=y, peer=peer: peer.fit(X, y), runs=1)
-        scores = f"{tuned.best_score_:.4f}, {peer.best_score_:.4f}"
-        print(
-            f"| {name} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.1f}× | {scores} |"
-        )
+        theirs, _ = timed(partial(peer.fit, *data), runs=1)
+        ratios.append(theirs / ours)
+        cells = duration(ours), duration(theirs), f"{ratios[-1]:.1f}×"
+        print(f"| {name} | {' | '.join(cells)} | {tuned.best_score_:.4f}, {peer.best_score_:.4f} |")
+    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}×")
 
 
 def reading(folder, scratch):
@@ -85,6 +83,6 @@ def start(folder, scratch):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
-        for part in (tuning, reading, start):
+        for part in (reading, start):
             if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
                 part(Path(sys.argv[1]), Path(scratch))

@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 from kernel_checks import violation
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import svm
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
+import widemargin as wm
 from widemargin import SVC, SVR, LinearSVC, NotSeparableError, NuSVC, OneClassSVM, ScaleWarning
 
 rng = np.random.default_rng(0)
@@ -116,3 +120,36 @@ def test_deprecated_means_off():
 @pytest.mark.parametrize("X", [Z, np.ones((5, 2)), rng.standard_normal((3000, 3))])
 def test_at_most_a_share_nu_is_flagged(X, nu):
     assert (OneClassSVM(nu=nu).fit_predict(X) < 0).mean() <= nu
+
+
+@pytest.mark.parametrize("name", ["SVC", "LinearSVC", "SVR"])
+def test_empty_columns_change_nothing_but_gamma(name):
+    rng = np.random.default_rng(0)
+    X, y = sparse.random_array((80, 30), density=0.3, rng=0, format="csr"), rng.integers(3, size=80)
+    wide = sparse.csr_matrix(
+        (X.data, X.indices.astype("i4") * 999, X.indptr.astype("i4")), (80, 30_000)
+    )
+    options = {"tol": 1e-8} | ({"intercept_scaling": 1} if name == "LinearSVC" else {})
+    ours, theirs = (getattr(module, name)(**options).fit(wide, y) for module in (wm, svm))
+    method = "predict" if name == "SVR" else "decision_function"
+    for rows in wide, wide[:1]:
+        np.testing.assert_allclose(*(getattr(m, method)(rows) for m in (ours, theirs)), atol=1e-3)
+    assert ours.set_params(warm_start=True).fit(wide, y).certificate_.status == "optimal"
+
+
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_classes_far_apart_reach_the_same_optimum(overlaps):
+    X, y = make_blobs(1500, 5, centers=3, center_box=(-30, 30), random_state=0)
+    y[7] = (y[7] + overlaps) % 3
+    ours, theirs = (module.SVC(kernel="linear", tol=1e-5).fit(X, y) for module in (wm, svm))
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=2e-3)
+    assert (ours.predict(X) == theirs.predict(X)).all()
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_many_small_planes_are_solved_together(loss):
+    X, y = make_blobs(240, 6, centers=12, cluster_std=3, random_state=0)
+    options = {"loss": loss, "intercept_scaling": 1, "tol": 1e-9, "class_weight": {3: 2.0}}
+    ours = wm.LinearSVC(**options).fit(X / 5, y)
+    theirs = svm.LinearSVC(max_iter=10**6, **options).fit(X / 5, y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-3)

@@ -110,13 +110,23 @@ def test_markers_outliers_and_unseen_categories(task, tmp_path):
 
 
 def test_categories_match_in_all_their_spellings(tmp_path, monkeypatch):
-    monkeypatch.setattr(encoding, "CATEGORIES_AT_ONCE", 3)
+    monkeypatch.setattr(encoding, "SIGNS_AT_ONCE", 20)
     known = ["New York", "Café", "m²", "12", "a+b (c)", "한국", "Straße", "x|y", None, "ÉCOLE"]
     model = wm.fit_table({"c": known * 20, "y": np.arange(200) % 10 * 1.5}, "y", task="regress")
     odd = [" new  york.", "NEW\u00a0YORK", "Cafe\u0301", "M2", "12.0", "１２", "école", "N/A", "?"]
     cells = [*known, *odd, "new", "york", "12.5", "aab (c)", "x", " ", "\u1112\u1161\u11ab국"]
     found = assert_same(model, {"c": cells}, tmp_path)
     assert len(np.unique(found["prediction"].round(6))) >= 8
+
+
+def test_a_category_matches_its_own_spelling(tmp_path, capfd):
+    known = ["İstanbul", "Iğdır", "Acme™", "Foo…", "½ pint", "oﬃce", "20℃", "don´t", "ｶﾞｽ", "ΟΔΟΣ"]
+    known += [f"Some long product name number {n}" for n in range(140)]
+    data = {"c": known * 4, "y": np.arange(600) % 150 * 1.5}
+    model = wm.fit_table(data, "y", task="regress", kernel="linear", categorical=["c"])
+    assert len(model.encoder.categories[0]) == 150
+    assert_same(model, {"c": known}, tmp_path)
+    assert "DFA" not in capfd.readouterr().err
 
 
 def test_a_model_of_a_libsvm_file_has_one_input(tmp_path):

@@ -49,6 +49,11 @@ def test_the_boundary_band_and_support_vectors_are_the_models():
     assert np.abs(model.decision_function(band)).max() == pytest.approx(1, abs=0.02)
 
 
+def test_other_rows_are_not_ringed_for_their_places():
+    figure = wm.plot_margin(wm.SVC().fit(X[:30, :2], TWO[:30]), X[30:, :2], TWO[30:])
+    assert "support vector" not in [own.get_label() for own in figure.axes[0].collections]
+
+
 def test_what_cannot_be_drawn_is_named():
     with pytest.raises(TypeError, match="fitted classifier"):
         wm.plot_margin(wm.SVC(), X, TWO)

@@ -101,6 +101,18 @@ def test_a_tables_contributions_are_by_column_and_in_the_targets_units():
     np.testing.assert_allclose(found.values[:, 0], 1000 * (X[:, 0] - X[:, 0].mean()), atol=1)
 
 
+def test_the_baseline_is_a_typical_row_or_the_one_given():
+    gains = np.where(np.arange(600) % 10, 0, np.arange(600) * 20.0)
+    data = {
+        "gain": gains,
+        "x": np.sin(np.arange(600)),
+        "y": np.sin(np.arange(600)) + (gains > 3000),
+    }
+    model, record = wm.fit_table(data, "y", tune=True), {"gain": 0, "x": 0.9}
+    assert model.explain(record).values[0, 0] == pytest.approx(0, abs=1e-9)
+    assert model.explain(record, record | {"gain": pd.NA}).values[0, 1] == 0
+
+
 def test_the_commands_show_weights_scales_and_contributions(tmp_path, said):
     data = pd.DataFrame({"a": X[:, 0] * 50 + 7, "b": THREE, "y": VALUES * 100})
     data.to_csv(source := tmp_path / "data.csv", index=False)

@@ -22,7 +22,7 @@ from tqdm.auto import tqdm
 
 import widemargin as wm
 from widemargin.cli.inspect import print_json
-from widemargin.cli.main import INTERRUPTED, main
+from widemargin.cli.main import BAD_INPUT, CRASHED, INTERRUPTED, main
 from widemargin.data.rows import Rows
 from widemargin.kernels.cache import KernelCache
 from widemargin.kernels.cpu import CpuMatrix
@@ -62,7 +62,7 @@ def run(arguments: Namespace) -> int:
     folder = folder.resolve()
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for job in tqdm([*_fits(), *_commands(Path(scratch))], "Compiling", disable=None):
+        for job in tqdm([*estimator_jobs(), *_commands(Path(scratch))], "Compiling", disable=None):
             job()
     if arguments.json:
         print_json({"folder": str(folder)})
@@ -86,7 +86,7 @@ def _storages(X: Floats) -> Iterator[Any]:
         yield matrix
 
 
-def _fits() -> Iterator[Job]:
+def estimator_jobs() -> Iterator[Job]:
     def fit(model: Any, X: Any, y: Any) -> None:
         with contextlib.suppress(wm.NotSeparableError, wm.UndecidedError):
             model.fit(X, y).predict(X)
@@ -153,12 +153,13 @@ def _commands(folder: Path) -> Iterator[Job]:
     (folder / "sparse.txt").write_text("\n".join(lines) + "\n")
 
     def command(words: list[str]) -> None:
-        """One that needs a missing extra fails, and compiles what it can."""
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            paths = (
-                str(folder / w) if re.fullmatch(r"model|parts|\w+\.\w+", w) else w for w in words
-            )
-            if main(list(paths)) == INTERRUPTED:
-                raise KeyboardInterrupt
+        """One that needs a missing extra is refused, after compiling what it can."""
+        paths = [str(folder / w) if re.fullmatch(r"model|parts|\w+\.\w+", w) else w for w in words]
+        with contextlib.redirect_stdout(said := io.StringIO()), contextlib.redirect_stderr(said):
+            code = main(paths)
+        if code == INTERRUPTED:
+            raise KeyboardInterrupt
+        if code in (BAD_INPUT, CRASHED) and "pip install" not in said.getvalue():
+            raise RuntimeError(said.getvalue())
 
     return (partial(command, line.split()) for line in COMMANDS.strip().splitlines())

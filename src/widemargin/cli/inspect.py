@@ -1,5 +1,6 @@
 """`widemargin inspect`: describe a saved model."""
 
+import itertools
 import math
 from argparse import Namespace
 from collections.abc import Iterator
@@ -16,7 +17,6 @@ from widemargin.tables.loading import read_model
 from widemargin.tables.model import TableModel
 from widemargin.tables.weights import (
     feature_names,
-    has_weights,
     learned_scales,
     planes_in_own_units,
     score_names,
@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> int:
     else:
         model, extras, lines = found, {}, [str(found), "", *_column_lines(found)]
     if arguments.json:
-        planes = {"planes": list(_planes(model))} if has_weights(model) else {}
+        planes = {"planes": list(_planes(model))} if model.predictor.is_linear else {}
         print_json(describe(model) | extras | planes)
     else:
         print(*lines, *_weight_lines(model), sep="\n")
@@ -123,7 +123,10 @@ def _column_lines(model: TableModel) -> Iterator[str]:
 
 
 def _planes(model: TableModel) -> Iterator[dict[str, Any]]:
-    features = list(feature_names(model))
+    features: dict[str, None] = {}
+    for feature in feature_names(model):  # a column may be named like another's category
+        names = (feature + "*" * count for count in itertools.count())
+        features[next(name for name in names if name not in features)] = None
     for name, plane, intercept in zip(score_names(model), *planes_in_own_units(model), strict=True):
         weights = dict(zip(features, plane.tolist(), strict=True))
         yield {"score": name, "intercept": intercept, "weights": weights}
@@ -133,12 +136,14 @@ def _weight_lines(model: TableModel) -> Iterator[str]:
     if scales := learned_scales(model):
         yield "\nLearned scales, by which each standardised column counts in the distances:"
         yield from _table_lines(list(scales.items()))
-    if not has_weights(model):
+    if not model.predictor.is_linear:
         return
     sizes = np.abs(Rows(model.predictor.model.planes[:PLANES_SHOWN]).dense())
+    encoder = model.encoder  # a term is known only by its hash, so those come last
+    sizes[:, encoder.owners >= len(model.schema.names) - len(encoder.terms)] = -1
     for plane, own in zip(_planes(model), sizes, strict=False):
         weights = list(plane["weights"].items())
-        yield f"\nWeights for {plane['score']}, in the file's units, the most telling first:"
+        yield f"\nWeights for {plane['score']}, in the file's own units:"
         ranked = [weights[place] for place in np.argsort(-own, kind="stable")]
         yield from _table_lines([("(intercept)", plane["intercept"]), *ranked])
     if (count := len(score_names(model))) > PLANES_SHOWN:

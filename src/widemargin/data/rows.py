@@ -25,6 +25,7 @@ DENSE_ENOUGH = 0.08
 # Each dtype and layout compiles a loop again. Up to this many entries a float64 copy costs less;
 # larger data is read where it lies.
 COPY_LIMIT = 1 << 20
+CANCELLED = 1e-3  # a squared distance below this share of the squared norms has lost its digits
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ class Rows:
     @property
     def is_sparse(self) -> bool:
         return not isinstance(self.matrix, np.ndarray)
+
+    @property
+    def has_many_empty_columns(self) -> bool:
+        """So many that a pass over the columns costs more than one over the entries."""
+        return self.is_sparse and self.n_columns > self.n_entries
 
     @property
     def storage(self) -> Storage:
@@ -100,8 +106,10 @@ class Rows:
         columns = columns.astype(np.intp) if len(columns) else np.arange(1)
         arrays = self.matrix.data, indices.astype(np.int32), self.matrix.indptr.astype(np.int32)
         kept = sparse.csr_array(arrays, shape=(len(self), len(columns)))
-        names = self.names or range(self.n_columns)
-        return Rows(kept, [names[column] for column in columns.tolist()]), columns
+        names = (
+            [self.names[column] for column in columns.tolist()] if self.names else columns.tolist()
+        )
+        return Rows(kept, names), columns
 
     def compact(self) -> tuple[Rows, Indices]:
         """The rows in their fastest form, and the columns kept: those left out are all zero."""
@@ -115,7 +123,9 @@ class Rows:
         return np.asarray(self.matrix.toarray() if self.is_sparse else self.matrix, np.float64)
 
     def in_columns(self, columns: Indices) -> Floats:
-        return Rows(self.matrix[:, columns]).dense()
+        return Rows(
+            self.matrix[:, columns] if self.is_sparse else self.matrix.take(columns, 1)
+        ).dense()
 
     def times(self, vector: Floats) -> Floats:
         """X·vector, or X·matrix, converting no more than a block to float64 at a time."""
@@ -167,15 +177,21 @@ class Rows:
         return norms
 
     def squared_distances(self, others: Rows) -> Floats:
-        """Between these rows and the others, from their differences, so with no cancellation."""
+        """Between these rows and the others, from differences wherever digits would cancel."""
         from scipy.spatial.distance import cdist  # slow to import
 
         if not (self.is_sparse or others.is_sparse):
             return np.asarray(cdist(self.matrix, others.matrix, "sqeuclidean"))
         mine, theirs = sparse.csr_array(self.matrix), sparse.csr_array(others.matrix)
-        is_used = np.bincount(mine.indices, minlength=self.n_columns) > 0
-        shared = cdist(mine[:, is_used].toarray(), theirs[:, is_used].toarray(), "sqeuclidean")
-        return np.asarray(shared + Rows(theirs[:, ~is_used]).squared_norms())
+        with np.errstate(all="ignore"):
+            sums = self.squared_norms()[:, None] + others.squared_norms()
+            squares: Floats = sums - 2 * (mine @ theirs.T).toarray()
+        rows, columns = np.nonzero(~(squares > CANCELLED * sums))
+        length = 1 + BLOCK_ENTRIES // (1 + mine.nnz // len(self) + theirs.nnz // len(others))
+        for start in range(0, len(rows), length):
+            one, other = rows[start : start + length], columns[start : start + length]
+            squares[one, other] = Rows(mine[one] - theirs[other]).squared_norms()
+        return squares
 
     def blank(self, is_chosen: Array) -> None:
         """Zero some rows. The one method that writes, for a copy that the caller owns."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Number
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -117,6 +117,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         By default that is the origin for a linear model, and otherwise the support vectors' mean.
         """
         predictor, rows = self._predictor(), self._rows(X)
+        if hasattr(baseline, "to_frame"):  # so that its names are checked
+            baseline = self._rows(cast(Any, baseline).to_frame().T).dense()
         reference = None if baseline is None else np.asarray(baseline, np.float64).ravel()
         names = vars(self).get("feature_names_in_", range(predictor.n_columns))
         return contributions(predictor, rows, reference, None, names, thread_count(self.n_jobs))

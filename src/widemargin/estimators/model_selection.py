@@ -31,6 +31,7 @@ from widemargin.estimators.refitting import (
 from widemargin.estimators.validation import check_dataset
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.solvers.settings import Settings
+from widemargin.training.fit import fit
 from widemargin.training.kernel_data import count_samples
 from widemargin.training.targets import SharedRows
 from widemargin.training.tasks import run_tasks
@@ -347,7 +348,8 @@ def _fit_one(
             return model.fit(X, y)
         with model._refitting() as (draft, spec, own):
             dataset = check_dataset(draft, spec, X, y, None)
-            draft._adopt(shared.fit(dataset, spec, own), spec, dataset)
+            found = shared.fit(dataset, spec, own) or fit(dataset, spec, own)
+            draft._adopt(found, spec, dataset)
         return model
 
 

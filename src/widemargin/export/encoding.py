@@ -5,6 +5,7 @@ recognise the categories in all their spellings: one for each bit of a category'
 """
 
 import functools
+import itertools
 import re
 import unicodedata
 from collections import defaultdict
@@ -21,7 +22,8 @@ from widemargin.tables.columns import TextColumn
 from widemargin.tables.derived import FIRST_WEEKDAY, PERIODS, WEEK, Derived
 from widemargin.tables.model import TableModel
 
-CATEGORIES_AT_ONCE = 127  # for one set of expressions, which a runtime allows only so much memory
+SIGNS_AT_ONCE = 400  # in the categories of one set of expressions; RE2 has only so much memory
+LONGEST_RUN = 6  # of signs that overlapping ligatures may stand for
 _SPACE = r"[\s\v\x{85}\p{Z}]"
 _NOTES = {"date": "Days since 1970.", "time of day": "Seconds since midnight."}
 
@@ -33,6 +35,8 @@ def table_inputs(model: TableModel, graph: Graph) -> list[Any]:
             f"ONNX cannot express free text, as in column {schema.free_texts[0].name!r}. "
             "Fit the model without that column, or with it as categories."
         )
+    if "" in schema.names:
+        raise ValueError("An ONNX input needs a name, and one of the model's columns has none.")
     if schema.indices is not None:
         return [graph.input("X", np.float64, int(schema.indices[-1]) + 1 - schema.first_index)]
     return [
@@ -96,17 +100,17 @@ def _codes(cells: Any, column: TextColumn, known: Sequence[str], markers: Sequen
         return cells.apply("RegexFullMatch", dtype=bool, pattern=pattern)
 
     numbers = cells.graph.tensor(0)  # counted from 1
-    for start in range(0, len(known), CATEGORIES_AT_ONCE):
-        keys = enumerate(known[start : start + CATEGORIES_AT_ONCE], 1)
-        patterns, own = (
-            {number: _spellings(key) for number, key in keys if key},
-            cells.graph.tensor(0),
-        )
-        for bit in (1 << power for power in range(CATEGORIES_AT_ONCE.bit_length())):
+    lengths = np.cumsum([len(key) for key in known])
+    for _, group in itertools.groupby(range(len(known)), lambda k: lengths[k] // SIGNS_AT_ONCE):
+        places, own = list(group), cells.graph.tensor(0)
+        patterns = {
+            1 + k - places[0]: _spellings(known[k], column.ignores_case) for k in places if known[k]
+        }
+        for bit in (1 << power for power in range(len(places).bit_length())):
             if chosen := [pattern for number, pattern in patterns.items() if number & bit]:
                 own = own + is_any(chosen, ignores_case=column.ignores_case).astype(np.int64) * bit
-        numbers = numbers + (own > 0).choose(own + start, own)
-    words = [*map(_literal, MISSING), *map(_spellings, markers), ""]
+        numbers = numbers + (own > 0).choose(own + places[0], own)
+    words = [*map(_literal, MISSING), *(_spellings(own.lower(), True) for own in markers), ""]
     is_missing = is_any(words, ignores_case=True)
     unknown = is_missing.choose(
         known.index("") if "" in known else len(known), cells.graph.tensor(len(known))
@@ -114,27 +118,43 @@ def _codes(cells: Any, column: TextColumn, known: Sequence[str], markers: Sequen
     return (numbers > 0).choose(numbers - 1, unknown)
 
 
-def _spellings(key: str) -> str:
+def _spellings(key: str, ignores_case: bool) -> str:
     """An expression for the texts that `text_keys` turns into this key."""
-    pattern = "".join(f"{_SPACE}+" if sign == " " else _forms(sign) for sign in key)
+    others, pattern, start, end = _other_forms(ignores_case), "", 0, 0
+    for place in range(len(key)):  # cut wherever no sign that stands for several reaches across
+        sizes = (size for size in range(2, LONGEST_RUN) if key[place : place + size] in others)
+        end = max(end, place + max(sizes, default=1))
+        if place + 1 == min(end, start + LONGEST_RUN, len(key)):
+            pattern, start = pattern + _forms(key[start : place + 1], others), place + 1
     pattern += r"(?:\.0)?" * bool(re.fullmatch(r"-?\d+", key))
     return pattern + r"\.?" * bool(re.search(r"\w$", key))
 
 
-def _forms(sign: str) -> str:
-    """Composed or not, and in its full-width, raised and other such forms."""
-    forms = f"[{_literal(sign + _compatible()[sign])}]"
-    parts = unicodedata.normalize("NFD", sign)
-    return forms if parts == sign else f"(?:{forms}|{_literal(parts)})"
+def _forms(text: str, others: dict[str, str]) -> str:
+    """Composed or not, and with full-width signs, raised ones, ligatures and the like."""
+    if not text:
+        return ""
+    sign, parts = text[0], unicodedata.normalize("NFD", text[0])
+    first = f"{_SPACE}+" if sign == " " else f"[{_literal(sign + others.get(sign, ''))}]"
+    if parts != sign:
+        first = f"(?:{first}|{_forms(parts, others)})"
+    ways = [first + _forms(text[1:], others)] + [
+        f"[{_literal(others[text[:size]])}]{_forms(text[size:], others)}"
+        for size in range(2, len(text) + 1)
+        if text[:size] in others
+    ]
+    return ways[0] if len(ways) == 1 else f"(?:{'|'.join(ways)})"
 
 
 @functools.cache
-def _compatible() -> defaultdict[str, str]:
+def _other_forms(ignores_case: bool) -> dict[str, str]:
+    """For a piece of a key, the signs beyond ASCII that turn into it."""
     forms = defaultdict[str, str](str)
     for sign in map(chr, range(0xA0, 0xFFF0)):
-        if (plain := unicodedata.normalize("NFKC", sign)) != sign and len(plain) == 1:
+        plain = unicodedata.normalize("NFKC", sign)
+        if (plain := plain.lower() if ignores_case else plain) != sign:
             forms[plain] += sign
-    return forms
+    return dict(forms)
 
 
 def _literal(text: str) -> str:

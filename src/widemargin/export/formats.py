@@ -39,7 +39,12 @@ def _on_bare_numbers(table: TableModel) -> SavedEstimator:
     schema, encoder, predictor = table.schema, table.encoder, table.predictor
     is_scaled = encoder.centre.any() or (encoder.scale != 1).any() or table.target_scale != 1
     is_encoded = encoder.width > len(encoder.mean) or encoder.is_capped.any() or predictor.scales
-    if is_encoded or ((is_scaled or table.target_centre) and not predictor.linear_model):
+    has_dates = any(column.kind != "number" for column in schema.numbers)
+    if (
+        is_encoded
+        or has_dates
+        or ((is_scaled or table.target_centre) and not predictor.linear_model)
+    ):
         raise ValueError(
             "LIBSVM's and LIBLINEAR's formats have no place for a table model's encoding. "
             "Export it to ONNX, or fit columns of plain numbers with --no-scale."

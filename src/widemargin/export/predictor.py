@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.data.rows import Rows
+from widemargin.data.rows import CANCELLED, Rows
 from widemargin.data.tree import Tree
 from widemargin.export.graph import Graph
 from widemargin.kernels.functions import FAR, Kernel
@@ -15,7 +15,6 @@ from widemargin.models.probability import FLOOR
 from widemargin.models.scales import Scales
 
 BLOCK_VALUES, MOST_ROWS = 1 << 23, 4096  # in the largest tensor, and in a block of rows
-CANCELLED = 1e-3  # a squared distance below this share of the squared norms has lost its digits
 
 
 class Answers(NamedTuple):

@@ -52,6 +52,7 @@ def write_liblinear_model(path: str | os.PathLike[str], saved: SavedEstimator) -
     weights = np.column_stack([Rows(model.planes).dense(), model.intercepts - shift])
     solvers = REGRESSORS if classes is None else CLASSIFIERS
     solver = next(name for name, own in solvers.items() if own.items() <= saved.parameters.items())
+    solver = "L2R_LR" if calibration and not calibration.decides else solver  # as it was read
     if solver == "MCSVM_CS" and len(weights) == 1:  # which keeps a plane for each of two classes
         weights = weights * [[1], [-1]]
     header = [f"solver_type {solver}", f"nr_class {2 if classes is None else len(classes)}"]

@@ -65,9 +65,7 @@ def contributions(
     """`owners` gives each feature's place among the `names`, if they are not one to one."""
     if predictor.kernel_name == "precomputed":
         raise ValueError("A precomputed or callable kernel has no columns to explain a score by.")
-    is_linear = predictor.kernel_name == "linear" and not (
-        predictor.scales or predictor.local_model
-    )
+    is_linear = predictor.is_linear
     if baseline is None:
         baseline = (
             np.zeros(rows.n_columns) if is_linear or rows.is_sparse else _central_row(predictor)
@@ -104,7 +102,7 @@ def contributions(
 
 
 def _central_row(predictor: Predictor) -> Floats:
-    """The support vectors' mean or, as learned scales do not keep their rows, each median."""
+    """The support vectors' mean. Behind learned scales they are lost, but quantiles are known."""
     if scales := predictor.scales:
         row: Floats = np.zeros(predictor.n_columns)
         row[scales.curved] = np.median(scales.knots, axis=1)

@@ -52,7 +52,10 @@ class KernelModel:
     def scores(self, rows: Rows, threads: int = 1, *, signs_only: bool = False) -> Floats:
         """Shaped (rows, scores). With `signs_only` the signs are right but the values are rough."""
         if self.vectors is None:  # the rows hold the kernel to each training row
-            return self._from_kernel(rows.in_columns(self.support.rows).T)
+            parts = (Rows(rows.matrix[block]) for block in rows.blocks(size=CHUNK_VALUES // 4))
+            return np.concatenate(
+                [self._from_kernel(own.in_columns(self.support.rows).T) for own in parts]
+            )
         if sparse.issparse(self.planes):
             return Rows(rows.matrix @ self._planes_by_column).dense() + self.intercepts
         if self.planes is not None:

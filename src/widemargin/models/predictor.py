@@ -22,7 +22,7 @@ from widemargin.solvers.result import Certificate
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-SCORES_AT_ONCE = 1 << 23  # many classes make far more scores than there are rows
+SCORES_AT_ONCE = 1 << 21  # many classes make far more scores than there are rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,9 @@ class LinearModel:
 
     def values(self, rows: Rows, threads: int) -> Floats:
         """w·x + b for each row and plane."""
+        if rows.has_many_empty_columns:  # SciPy would copy all the planes
+            rows, columns = rows.without_empty_columns()
+            return rows.times(self.planes.T[columns]) + self.intercepts
         with single_threaded_blas() if threads == 1 and len(rows) > 1 else nullcontext():
             return rows.times(self.planes.T) + self.intercepts
 
@@ -173,6 +176,11 @@ class Predictor:
             return "linear"
         assert isinstance(model, KernelModel)
         return model.embedding.kernel.function.name if model.embedding else "precomputed"
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether each score is one plane in its columns."""
+        return self.kernel_name == "linear" and not (self.local_model or self.scales)
 
     @property
     def uses_norms(self) -> bool:

@@ -60,7 +60,8 @@ def plot_classifier(model: Any, X: Any, y: ArrayLike) -> Figure:
     is_support = np.isin(shown, [] if support is None else support)
     if support is None and margins is not None:
         is_support = margins <= 1 + 1e-3
-    if is_support.any():
+    is_misplaced = margins is not None and (margins[is_support] > 1.1).any()  # so other rows
+    if is_support.any() and not is_misplaced:
         ring(axes, view.points[is_support], "support vector")
     axes.set(xlabel=view.axis_names[0], ylabel=view.axis_names[1])
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
@@ -87,7 +88,8 @@ def _margins(model: Any, X: Any, codes: Indices) -> Floats | None:
         return _margins(model.best_estimator_, X, codes)
     if hasattr(model, "steps"):
         return _margins(model[-1], model[:-1].transform(X) if len(model) > 1 else X, codes)
-    if "SVC" not in type(model).__name__:
+    is_table = type(model).__name__ == "TableClassifier" and len(model.classes_) == 2
+    if not (is_table or "SVC" in type(model).__name__):
         return None
     if is_by_pair := hasattr(model, "decision_function_shape"):
         (model := copy.copy(model)).decision_function_shape = "ovo"

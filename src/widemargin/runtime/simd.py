@@ -29,9 +29,9 @@ ARE_REGISTERS_WIDE = "+avx512f" in (
     get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 )
 
-# By bit width: the Taylor degree that reaches full precision on [-½, ½], the mantissa's bits, and
+# By bit width: the degree that is exact to a few roundings, the mantissa's bits, and
 # the limit on |x|. Zero below it keeps later products clear of slow subnormal numbers.
-_FORMATS = {32: (6, 23, 60.0), 64: (12, 52, 400.0)}
+_FORMATS = {32: (5, 23, 60.0), 64: (10, 52, 400.0)}
 _AS_WRITTEN = {"flags": ["contract"]}  # fusing is allowed, but no reordering
 
 
@@ -178,10 +178,9 @@ def _generate_exp2(_context: Any, build: Any, signature: Any, arguments: Any) ->
     rounder = real(1.5 * 2**mantissa_bits)
     rounded = build.fadd(x, rounder, **_AS_WRITTEN)
     part = build.fsub(x, build.fsub(rounded, rounder, **_AS_WRITTEN), **_AS_WRITTEN)
-    power = real(_taylor(degree))
-    for order in reversed(range(degree)):
-        product = build.fmul(power, part, **_AS_WRITTEN)
-        power = build.fadd(product, real(_taylor(order)), **_AS_WRITTEN)
+    power, *others = map(real, reversed(_exp2_polynomial(degree)))
+    for coefficient in others:
+        power = build.fadd(build.fmul(power, part, **_AS_WRITTEN), coefficient, **_AS_WRITTEN)
     shift = build.shl(build.bitcast(rounded, integer), integer(mantissa_bits))
     result = build.bitcast(build.add(build.bitcast(power, integer), shift), real)
     return build.select(is_visible, result, real(0.0))
@@ -194,5 +193,11 @@ def exp2(x: Any) -> Any:
     return np.exp2(np.minimum(np.maximum(x, -limit), limit)) * (x > -limit)
 
 
-def _taylor(order: int) -> float:
-    return math.log(2) ** order / math.factorial(order)
+def _exp2_polynomial(degree: int) -> list[float]:
+    """The coefficients for [-½, ½], from the constant up, which is exactly 1.
+
+    Taylor's series for (2ˣ - 1)/x is economised by Chebyshev's polynomials, to save terms.
+    """
+    series = [math.log(2) ** order / math.factorial(order) for order in range(1, 20)]
+    chebyshev = np.polynomial.Polynomial(series).convert([-0.5, 0.5], np.polynomial.Chebyshev)
+    return [1.0, *map(float, chebyshev.truncate(degree).convert(kind=np.polynomial.Polynomial))]

@@ -141,6 +141,7 @@ class Encoder:
     terms: tuple[TermWeights, ...] = ()
     derived: tuple[Derived, ...] = ()
     shares: Floats | None = None  # of the training rows, in each of the categories and pools
+    medians: Floats | None = None
 
     @classmethod
     def learn(
@@ -184,7 +185,16 @@ class Encoder:
         )
         numbers = mean, centre * standardises, scale, least, most, is_capped
         shares = np.array(sizes, np.float64) / n_rows
-        return cls(*numbers, tuple(categories), pools, vectors, terms, layout.derived, shares)
+        return cls(
+            *numbers,
+            tuple(categories),
+            pools,
+            vectors,
+            terms,
+            layout.derived,
+            shares,
+            pooled.medians,
+        )
 
     @classmethod
     def identity(cls, width: int) -> "Encoder":
@@ -218,9 +228,10 @@ class Encoder:
     def width(self) -> int:
         return len(self.owners)
 
-    def typical_row(self) -> Floats:
-        """Each number's and vector's mean, and each category's share. It has no terms."""
-        numbers, widths = (self.mean - self.centre) / self.scale, np.diff(self.category_edges)
+    def typical_row(self, *, by_medians: bool) -> Floats:
+        """Each number's mean or median, vector's mean and category's share. It has no terms."""
+        middle = self.medians if by_medians and self.medians is not None else self.mean
+        numbers, widths = (middle - self.centre) / self.scale, np.diff(self.category_edges)
         shares = (1 / widths).repeat(widths) if self.shares is None else self.shares  # in format 1
         known = np.concatenate([numbers, shares, *(own.encode(own.mean) for own in self.vectors)])
         derived = (np.full(own.width, (own.kind == "weekday") / WEEK) for own in self.derived)

@@ -140,9 +140,10 @@ class TableModel:
             raise ValueError(f"The data has no labels to score by in column {self.target.name!r}.")
         return audit.score
 
-    def explain(self, data: Any, **reading: Any) -> Contributions:
-        """Each column's contribution to each row's score, against a row of the training means."""
-        return self.contributions(self._rows(data, reading)[0])
+    def explain(self, data: Any, baseline: Any = None, **reading: Any) -> Contributions:
+        """Each column's contribution to each row's score, against a typical row or this record."""
+        reference = None if baseline is None else self._rows(baseline, {})[0].dense().ravel()
+        return self.contributions(self._rows(data, reading)[0], baseline=reference)
 
     def save(self, path: str | os.PathLike[str], format: str = "widemargin") -> None:
         """Write the model file, or export to another format. See `widemargin.save`."""
@@ -150,10 +151,14 @@ class TableModel:
 
         save(self, path, format)
 
-    def contributions(self, rows: Rows, threads: int | None = None) -> Contributions:
+    def contributions(
+        self, rows: Rows, threads: int | None = None, baseline: Floats | None = None
+    ) -> Contributions:
         """For encoded rows. They are in the target's units, or those of the anomaly score."""
         predictor, names, owners = self.predictor_for(rows), self.schema.names, self.encoder.owners
-        typical: Any = self.encoder.typical_row() * (not self.schema.is_sparse)
+        # Learned scales bend a column, and a skewed one's mean may lie where no row does.
+        typical: Any = self.encoder.typical_row(by_medians=predictor.scales is not None)
+        typical = typical * (not self.schema.is_sparse) if baseline is None else baseline
         if rows.n_columns > len(owners):
             names, owners = [*names, "other indices"], np.append(owners, len(names))
             typical = np.append(typical, 0)
@@ -213,6 +218,7 @@ class TableModel:
         require(self.threshold is None or len(self.target.spellings) == 2)
         require(set(encoder.pools) <= set(range(len(schema.texts))))
         require(encoder.shares is None or encoder.shares.shape == (encoder.category_edges[-1],))
+        require(encoder.medians is None or encoder.medians.shape == encoder.mean.shape)
         require(not schema.counts_other_indices or self.predictor.uses_norms)
         require(encoder.width == self.predictor.n_columns)
         require(np.array_equal(self.classes, classes))  # type: ignore[arg-type]

@@ -43,7 +43,7 @@ def as_records(data: Any, schema: Schema) -> Records | None:
 def as_columns(records: Records) -> dict[str, list[Any]]:
     """A record that lacks a key which others have is missing that value."""
     names = dict.fromkeys(name for record in records for name in record)
-    return {name: [record.get(name) for record in records] for name in names}
+    return {name: [_none_if_missing(record.get(name)) for record in records] for name in names}
 
 
 class RecordReader:
@@ -93,7 +93,7 @@ class RecordReader:
     def _cell(self, name: str, record: Mapping[Any, Any]) -> Any:
         if isinstance(value := record[name], str) and len(value) > LONGEST:
             raise ValueError("too long to remember")
-        return self._readers[name](None if value != value else value)
+        return self._readers[name](_none_if_missing(value))
 
     def _read(self, column: NumberColumn | TextColumn, value: Any) -> Any:
         table, dialect = table_of({column.name: [value]}), self.schema.dialect
@@ -107,6 +107,11 @@ class RecordReader:
         ):
             raise ValueError("the other cells have a say in the decimal mark")
         return column.read(with_missing(table, dialect.missing, None), Reading())[0]
+
+
+def _none_if_missing(value: Any) -> Any:
+    """NaN differs from itself, and pandas.NA answers a comparison with NA."""
+    return None if str(value != value) in ("True", "<NA>") else value
 
 
 def _is_cell(value: Any, is_vector: bool) -> bool:

@@ -52,20 +52,22 @@ class RobustStatistics(NamedTuple):
 
     whole: Statistics
     inliers: Statistics
+    medians: Floats  # of samples
 
     @classmethod
     def of(cls, X: Any) -> "RobustStatistics":
         whole = Statistics.of(X)
         if sparse.issparse(X):
-            return cls(whole, whole)
-        least, most = _fences(X)
+            return cls(whole, whole, np.zeros(X.shape[1]))
+        least, medians, most = _fences(X)
         if ((least <= whole.low) & (whole.high <= most)).all():
-            return cls(whole, whole)
-        return cls(whole, Statistics.of(np.where((least <= X) & (most >= X), X, np.nan)))
+            return cls(whole, whole, medians)
+        return cls(whole, Statistics.of(np.where((least <= X) & (most >= X), X, np.nan)), medians)
 
     @classmethod
     def pooled(cls, parts: Sequence["RobustStatistics"]) -> "RobustStatistics":
-        return cls(*map(Statistics.pooled, zip(*parts, strict=True)))
+        whole, inliers, medians = zip(*parts, strict=True)
+        return cls(Statistics.pooled(whole), Statistics.pooled(inliers), np.median(medians, axis=0))
 
     @property
     def has_outliers(self) -> Array:
@@ -89,14 +91,15 @@ class RobustStatistics(NamedTuple):
         return int(whole.moments.count[column] - inliers.moments.count[column]), float(furthest)
 
 
-def _fences(X: Floats) -> tuple[Floats, Floats]:
-    """A column whose quartiles are equal has none."""
+def _fences(X: Floats) -> tuple[Floats, Floats, Floats]:
+    """With the medians between them. A column whose quartiles are equal has none."""
     sample = np.sort(X[:: 1 + len(X) // QUARTILE_ROWS], axis=0)  # NaN sorts last
     last = np.maximum(np.count_nonzero(~np.isnan(sample), axis=0) - 1, 0)
-    low, high = np.take_along_axis(sample, np.array([last // 4, last - last // 4]), axis=0)
+    places = np.array([last // 4, last // 2, last - last // 4])
+    low, middle, high = np.take_along_axis(sample, places, axis=0)
     with np.errstate(over="ignore"):
         reach = np.where(low < high, FENCE * (high - low), np.inf)
-    return np.nan_to_num(low) - reach, np.nan_to_num(high) + reach
+    return np.nan_to_num(low) - reach, np.nan_to_num(middle), np.nan_to_num(high) + reach
 
 
 class Sums(NamedTuple):

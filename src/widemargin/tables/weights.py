@@ -12,11 +12,6 @@ from widemargin.tables.model import TableModel
 _PARTS = {"weekday": ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")}
 
 
-def has_weights(model: TableModel) -> bool:
-    predictor = model.predictor
-    return predictor.kernel_name == "linear" and not (predictor.local_model or predictor.scales)
-
-
 def planes_in_own_units(model: TableModel) -> tuple[Floats, Floats]:
     """The weights and intercepts, for features that are neither centred nor scaled."""
     encoder, linear = model.encoder, model.predictor.model

@@ -22,13 +22,14 @@ from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.result import Status
 from widemargin.solvers.settings import Method, Settings
 from widemargin.training.kernel_data import KernelData
-from widemargin.training.method import PRIMAL_METHODS, choose_method
+from widemargin.training.method import PRIMAL_METHODS, are_far_apart, choose_method
 from widemargin.training.one_vs_one import THREADED_FROM, ClassPairs, StoredKernel
 from widemargin.training.spec import ModelSpec
 
 Result = TypeVar("Result")
 
 BATCH_ROWS = 16_000  # in a batch of pairs whose kernel is not stored
+EASY_ITERATIONS = 500  # of SMO, that go before the linear solver if the classes are far apart
 CACHE_SHARES = 4  # with many pairs each has this fraction of the cache, whatever the threads
 SINGLE_SHARE = 1 / 8  # of a search's tolerance, that float32 may round off one coefficient's term
 
@@ -57,6 +58,8 @@ class Family:
         facts = {"is_warm": self.warm_start is not None, "is_search": is_search}
         choose = functools.cache(partial(choose_method, dataset, spec, self.settings, **facts))
         self.methods: list[Method] = list(map(choose, self.pairs.sizes.tolist()))
+        is_free = self.settings.method is None and self.settings.max_iter < 0
+        self._tries_smo = is_free and self.data.is_linear and are_far_apart(dataset)
         codes = np.array(list(map(list(Method).index, self.methods)))
         is_stored = codes == list(Method).index(Method.STORED_SMO)
         most_rows = 0 if spec.is_hard_margin else BATCH_ROWS
@@ -111,7 +114,11 @@ class Family:
                     solutions.n_solved[k] += 1
                     continue
                 start, found = self._start(solved, k, problem, variables), None
-                if method in PRIMAL_METHODS:
+                if method in PRIMAL_METHODS and self._tries_smo:
+                    limited = replace(settings, max_iter=EASY_ITERATIONS)
+                    found = solve_dual(problem, self.data.matrix, limited, start)
+                    found = found if found.certificate.status == Status.OPTIMAL else None
+                if method in PRIMAL_METHODS and found is None:
                     loss = self._loss(problems.parts, variables[: len(problem.rows)])
                     own = replace(settings, method=method)
                     found = solve_as_primal(problem, self.data.rows, loss, own, start)

@@ -27,14 +27,14 @@ from widemargin.training.spec import ModelSpec
 
 
 class KernelData:
-    """With the linear kernel, `rows` leaves out any great number of empty columns."""
+    """With a built-in kernel, `rows` leaves out any great number of empty columns."""
 
     def __init__(self, dataset: Dataset, spec: ModelSpec, settings: Settings) -> None:
         self.dataset, self.spec, self.rows, self._settings = dataset, spec, dataset.rows, settings
         self.is_linear = spec.kernel == "linear"
         self._may_shift = self.is_linear and spec.fit_intercept and spec.kind != "one_class"
         self._columns: Indices | None = None  # those of the data set that `rows` has, if not all
-        if self.is_linear and self.rows.is_sparse and self.rows.n_columns > self.rows.n_entries:
+        if spec.function and self.rows.has_many_empty_columns:
             self.rows, self._columns = self.rows.without_empty_columns()
 
     @cached_property
@@ -54,9 +54,10 @@ class KernelData:
         if self.spec.function:
             rows = X if self._offsets is None else X.shifted(self._offsets)
             kernel, used = self.spec.kernel_at(self._gamma()), self.dataset.weights.nonzero()[0]
-            return PrunableMatrix(
-                RowScaling.choose(kernel, rows, used, may_shift=self._may_shift), rows
-            )
+            if self._columns is not None and not self.is_linear:  # the model has all the columns
+                return PrunableMatrix(RowScaling(kernel, None), rows)
+            scaling = RowScaling.choose(kernel, rows, used, may_shift=self._may_shift)
+            return PrunableMatrix(scaling, rows)
         if not callable(function):
             return LookupMatrix(partial(pick, X.matrix), count, is_cheap=True)
         if 8 * count**2 <= self._settings.cache_bytes:
@@ -119,11 +120,12 @@ class KernelData:
     def _gamma(self) -> float:
         (means, stds), gamma, function = self.moments, self.spec.gamma, self.spec.function
         assert function is not None
+        width = self.dataset.rows.n_columns
         if gamma != "scale":
-            return function.gamma_for(len(means)) if gamma == "auto" else float(gamma)
+            return function.gamma_for(width) if gamma == "auto" else float(gamma)
         with np.errstate(all="ignore"):  # one over the columns times the variance of all entries
-            means = means - means.sum() / len(means)
-            spread = float(stds @ stds + means @ means)
+            means = means - (level := means.sum() / width)
+            spread = float(stds @ stds + means @ means + (width - len(means)) * level * level)
         if not self.is_linear and stds.any() and not 1e-300 < spread < np.inf:
             raise ValueError(OVERFLOW)
         return function.gamma_for(spread)

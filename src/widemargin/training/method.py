@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from widemargin.data.dataset import Dataset
 from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.solvers.linear.coordinate_descent import LEAST_ENTRIES
@@ -11,12 +13,15 @@ from widemargin.training.spec import ModelSpec
 
 STORED_ROWS = 400  # in a binary problem; beyond that, most of its kernel matrix is never needed
 ROUGH_STORED_ROWS = 2000  # the same, for the fits of a search's scales, which need most of it
-STORED_CLASSES = 10  # fewer have too few pairs to repay compiling that solver
+# Fewer classes have too few pairs, or pairs and folds, to repay compiling that solver.
+STORED_CLASSES, CALIBRATED_CLASSES = 10, 6
 # For many fits on stored data. Newton's factorisation may take so many multiplications, and so many
 # more for each entry of the data, before coordinate descent on each fit alone is quicker.
 NEWTON_WORK, NEWTON_WORK_EACH, NEWTON_ENTRIES = 1.1e7, 30, 1 << 19
 TALL = 3  # rows of a binary problem for each column, from which SMO crawls on the linear kernel
 VALUES_EACH = 1.1e6  # of a kernel matrix, that each fit which shares it repays
+FAMILY_ROWS, FAMILY_VARIABLES = 3000, 1 << 19  # beyond them, Python's share of a solve is small
+PROBE_ROWS = 400
 PRIMAL_METHODS = (Method.NEWTON, Method.COORDINATE_DESCENT)
 
 
@@ -61,7 +66,10 @@ def choose_method(
     if Method.SMO in methods:
         if is_search or (settings.is_rough and size <= ROUGH_STORED_ROWS):
             return Method.STORED_SMO if can_store(size, settings) else Method.SMO
-        is_plain = dataset.n_classes >= STORED_CLASSES and settings.max_iter < 0 and not is_warm
+        is_many = dataset.n_classes >= (
+            STORED_CLASSES if spec.calibration_seed is None else CALIBRATED_CLASSES
+        )
+        is_plain = is_many and settings.max_iter < 0 and not is_warm
         if size <= STORED_ROWS or Method.NEWTON not in methods:
             return Method.STORED_SMO if size <= STORED_ROWS and is_plain else Method.SMO
     # Coordinate descent goes first where Newton's matrices are dear.
@@ -69,6 +77,33 @@ def choose_method(
     budget = EPOCHS_SHARE * newton_cost(size, entries, dataset.rows.n_columns + 1)
     is_dear = spec.is_crammer_singer or budget >= LEAST_EPOCHS * max(entries, LEAST_ENTRIES)
     return Method.COORDINATE_DESCENT if is_dear else Method.NEWTON
+
+
+def is_a_family(dataset: Dataset, spec: ModelSpec, settings: Settings) -> bool:
+    """Whether a linear fit has so many small planes that they are better solved together."""
+    is_plain = spec.is_primal and not (settings.method or settings.deadline.is_limited)
+    is_small = len(dataset) <= FAMILY_ROWS and len(dataset) * dataset.n_classes <= FAMILY_VARIABLES
+    if not (is_plain and is_small and dataset.n_classes >= STORED_CLASSES):
+        return False
+    return bool((dataset.weights == 1).all())
+
+
+def are_far_apart(dataset: Dataset) -> bool:
+    """Whether the nearest class mean is right on a sample, so that support vectors will be few.
+
+    SMO then ends in a few steps, and Newton's method is at its worst.
+    """
+    count = max(PROBE_ROWS, 4 * dataset.n_classes)
+    if dataset.classes is None or dataset.rows.is_sparse or len(dataset) < 2 * count:
+        return False
+    index = (np.arange(count) * (5**0.5 - 1) / 2 % 1 * len(dataset)).astype(np.intp)
+    X, codes, half = dataset.rows.take(index).matrix, dataset.codes[index], count // 2
+    members = np.unique(codes[:half])[:, None] == codes[:half]
+    with np.errstate(all="ignore"):
+        means = members @ (X := X - X[0])[:half] / members.sum(axis=1, keepdims=True)
+        closeness = X[half:] @ means.T - (means * means).sum(axis=1) / 2
+    is_right = np.unique(codes[:half])[closeness.argmax(axis=1)] == codes[half:]
+    return len(members) > 1 and bool(is_right[np.isin(codes[half:], codes[:half])].all())
 
 
 def choose_stored_methods(

@@ -26,7 +26,8 @@ from widemargin.training.kernel_data import KernelData
 from widemargin.training.method import can_store
 from widemargin.training.spec import Fit
 
-BAND_ROWS, BAND_CLASSES = 768, 12  # so that a batch stays in the CPU's cache, and soon ends
+# A band's rows, and its rows times its classes: so that a batch stays in the cache, and soon ends.
+BAND_ROWS, BAND_WORK = 768, 8000
 THREADED_FROM = 600  # rows in an average batch; smaller ones spend their time holding the GIL
 LEAST_BATCHES = 32  # of larger pairs, which share only the cost of stating them
 
@@ -74,7 +75,7 @@ class ClassPairs:
             return [places] * len(places)
         is_small = np.bincount(self.table[:, is_stored].ravel(), minlength=len(bands)) > 0
         for code, size in enumerate((self.counts * is_small).tolist()):
-            if n_rows + size > BAND_ROWS or code - first == BAND_CLASSES:
+            if n_rows + size > BAND_ROWS or (code - first) * (n_rows + 1) >= BAND_WORK:
                 n_rows, first = 0, code
             n_rows, bands[code] = n_rows + size, first
         one, other = bands[self.table[:, places]]

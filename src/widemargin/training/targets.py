@@ -11,7 +11,6 @@ from widemargin.solvers.linear.monitor import WarmStart
 from widemargin.solvers.linear.solve import solve_linear
 from widemargin.solvers.settings import Method, Settings
 from widemargin.training.family import SolvedBatch
-from widemargin.training.fit import fit
 from widemargin.training.kernel import read_off
 from widemargin.training.kernel_data import KernelData
 from widemargin.training.linear import PlaneLosses, linear_fit
@@ -23,7 +22,7 @@ from widemargin.training.stored_family import Solved, StoredFamily
 
 
 class SharedRows:
-    """Its `fit` stands in for the usual one, for data sets with these rows and no weights."""
+    """For data sets with these rows, and no weights."""
 
     def __init__(self, dataset: Dataset, spec: ModelSpec, settings: Settings, n_fits: int) -> None:
         self._counts, self._stored = np.ones((1, len(dataset))), StoredData()
@@ -40,13 +39,14 @@ class SharedRows:
             matrices = matrix_data([self._data.matrix], (1, len(dataset)), settings)
             self._stored = matrices._replace(X=self._stored.X)
 
-    def fit(self, dataset: Dataset, spec: ModelSpec, settings: Settings) -> Fit:
+    def fit(self, dataset: Dataset, spec: ModelSpec, settings: Settings) -> Fit | None:
+        """None if the compiled solvers do not finish it."""
         if self._stored and dataset.class_weights(spec.class_weight).all():
             family = StoredFamily(dataset, spec, self._counts)
             if (solved := family.solve(self._stored, settings)).is_optimal[0]:
                 build = self._planes if spec.is_primal else self._support_vectors
                 return build(family, solved, settings)
-        return fit(dataset, spec, settings)
+        return None
 
     def _planes(self, family: StoredFamily, solved: Solved, settings: Settings) -> Fit:
         """The general solver certifies each, which takes it one pass over the rows."""
