@@ -70,6 +70,18 @@ def kernel_paths(data):
             {"training.method.STORED_CLASSES": inf},
             fit(rbf, unseen.blobs, 2000, 10, 40, 3.0),
         ),
+        "the stored matrix for wide pairs": (
+            {"training.method.WIDE": inf},
+            fit(rbf, unseen.embeddings, 1200, 256, 6),
+        ),
+        "many small planes together": (
+            {"training.method.FAMILY_ROWS": 0},
+            fit(wm.LinearSVC(), unseen.blobs, 500, 12, 25, 3.0),
+        ),
+        "SMO first for classes far apart": (
+            {"training.family.EASY_ITERATIONS": 0},
+            fit(wm.SVC(kernel="linear"), unseen.blobs, 6000, 12, 8, 1.0),
+        ),
         "the linear kernel in the primal": (
             {"training.method.STORED_ROWS": inf},
             fit(wm.SVC(kernel="linear"), unseen.covtype, data, 5000),

@@ -15,6 +15,9 @@ STORED_ROWS = 400  # in a binary problem; beyond that, most of its kernel matrix
 ROUGH_STORED_ROWS = 2000  # the same, for the fits of a search's scales, which need most of it
 # Fewer classes have too few pairs, or pairs and folds, to repay compiling that solver.
 STORED_CLASSES, CALIBRATED_CLASSES = 10, 6
+# From so many entries in a row, computing each class's own block just once is worth more. But
+# easy classes need little of the matrix, so all of it may take only so many multiplications.
+WIDE, WIDE_STORED_ROWS, WIDE_CLASSES, WIDE_WORK = 100, 1000, 4, 2.1e9
 # For many fits on stored data. Newton's factorisation may take so many multiplications, and so many
 # more for each entry of the data, before coordinate descent on each fit alone is quicker.
 NEWTON_WORK, NEWTON_WORK_EACH, NEWTON_ENTRIES = 1.1e7, 30, 1 << 19
@@ -66,12 +69,15 @@ def choose_method(
     if Method.SMO in methods:
         if is_search or (settings.is_rough and size <= ROUGH_STORED_ROWS):
             return Method.STORED_SMO if can_store(size, settings) else Method.SMO
-        is_many = dataset.n_classes >= (
-            STORED_CLASSES if spec.calibration_seed is None else CALIBRATED_CLASSES
-        )
-        is_plain = is_many and settings.max_iter < 0 and not is_warm
+        n_entries = dataset.rows.n_entries if spec.function else 0
+        is_wide = WIDE * len(dataset) <= n_entries <= WIDE_WORK / len(dataset)
+        least = STORED_CLASSES if spec.calibration_seed is None else CALIBRATED_CLASSES
+        most_rows, least = (WIDE_STORED_ROWS, WIDE_CLASSES) if is_wide else (STORED_ROWS, least)
+        is_plain = dataset.n_classes >= least and settings.max_iter < 0 and not is_warm
+        if size <= most_rows and is_plain:
+            return Method.STORED_SMO
         if size <= STORED_ROWS or Method.NEWTON not in methods:
-            return Method.STORED_SMO if size <= STORED_ROWS and is_plain else Method.SMO
+            return Method.SMO
     # Coordinate descent goes first where Newton's matrices are dear.
     entries = dataset.rows.n_entries * size / len(dataset)
     budget = EPOCHS_SHARE * newton_cost(size, entries, dataset.rows.n_columns + 1)

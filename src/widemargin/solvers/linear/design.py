@@ -10,7 +10,7 @@ from widemargin.data.rows import Rows
 from widemargin.data.storage import Storage, add_row, row_dot
 from widemargin.runtime.arrays import Floats, Indices
 from widemargin.runtime.jit import jit_vectorised
-from widemargin.runtime.threads import Workers, cached_property
+from widemargin.runtime.threads import Workers, cached_property, thread_map
 from widemargin.solvers.active_set import in_own_span
 
 WIDE, MOST_ROWS = 4, 1000  # columns for each row; beyond so many rows, epochs cost less than this
@@ -18,7 +18,7 @@ BLOCK_ENTRIES = 1 << 20
 
 FAR_OFFSET = 100  # standard deviations from the origin, at which centring a column is worth a copy
 CENTRED_FROM = 200  # dense columns; coordinate descent then runs, and needs centred rows
-THREADED_ENTRIES = 1 << 18
+THREADED_ENTRIES, THREADED_SUM = 1 << 18, 1 << 20  # in a block; in a sum that repays new threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +117,19 @@ class Design:
 
     def weighted_sum(self, factors: Floats) -> Floats:
         """Σ factorᵢ·xᵢ, skipping the rows whose factor is 0."""
-        total = np.zeros(self.width)
-        for block in self._blocks:
-            _add_rows(self.rows.storage, factors[block], block.start, self.intercept_scaling, total)
-        return total
+        X, bias, blocks = self.rows.storage, self.intercept_scaling, self._blocks
+        is_split = len(blocks) > 1 and self.width * len(blocks) <= THREADED_ENTRIES
+        totals = np.zeros((len(blocks) if is_split else 1, self.width))
+
+        def add(place: int) -> None:
+            _add_rows(
+                X, factors[blocks[place]], blocks[place].start, bias, totals[place * is_split]
+            )
+
+        # Each block has its own total, so that threads do not change the arithmetic.
+        is_dear = is_split and np.mean(factors[::64] != 0) * self.rows.n_entries > THREADED_SUM
+        (thread_map if is_dear else Workers().map)(add, range(len(blocks)))
+        return np.asarray(totals.sum(axis=0) if is_split else totals[0])
 
     def times_each(self, thetas: Floats) -> Floats:
         """Scores for several sets of weights, shaped (rows, sets)."""
