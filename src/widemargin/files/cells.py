@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from widemargin.files.layout import MISSING
@@ -24,7 +25,7 @@ FIRST_YEAR = 1000  # a smaller one is a day or a month, misread
 def is_missing(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.String:
         return cells.str.contains(_MISSING).fill_null(True)
-    return cells.is_nan().fill_null(True) if cells.dtype.is_float() else cells.is_null()
+    return pl.Series(np.isnan(cells.to_numpy())) if cells.dtype.is_float() else cells.is_null()
 
 
 def by_value(cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
@@ -39,7 +40,7 @@ def parse_numbers(cells: pl.Series, decimal: str | None = None) -> pl.Series:
     """As floats, with null for a cell that is missing or holds no number."""
     if cells.dtype != pl.String:
         is_number = cells.dtype.is_numeric() or cells.dtype == pl.Boolean
-        return cells.cast(pl.Float64).fill_nan(None) if is_number else _plain(cells.cast(pl.String))
+        return _plain(cells if is_number else cells.cast(pl.String))
     if decimal != "," and (plain := _plain(cells)).null_count() == cells.null_count():
         return plain
     return by_value(cells, lambda cells: _parsed(cells, decimal or "."))
@@ -82,7 +83,10 @@ def decimal_mark(table: Table, names: Iterable[str], usual: str | None = None) -
 
 
 def _plain(cells: pl.Series) -> pl.Series:
-    return cells.cast(pl.Float64, strict=False).fill_nan(None)
+    numbers = cells.cast(pl.Float64, strict=False)
+    # fill_nan runs a query, which on a short column takes many times as long as this test.
+    has_nan = np.count_nonzero(np.isnan(numbers.to_numpy())) > numbers.null_count()
+    return numbers.fill_nan(None) if has_nan else numbers
 
 
 def _parsed(cells: pl.Series, decimal: str) -> pl.Series:

@@ -120,11 +120,16 @@ def is_mostly_numbers(present: pl.Series, reading: Reading) -> bool:
     return 2 * parse_numbers(present, reading.decimal).null_count() <= len(present)
 
 
+def _sample(cells: pl.Series) -> pl.Series:
+    step = 1 + len(cells) // CELLS_SAMPLED
+    return cells.gather_every(step) if step > 1 else cells
+
+
 def _block(name: str, present: pl.Series) -> VectorColumn | FreeTextColumn | None:
     """For a column that makes many features. Free text has several words, and seldom recurs."""
     if not (present.dtype.is_nested() or present.dtype == pl.String):
         return None
-    sample = present.gather_every(1 + len(present) // CELLS_SAMPLED)
+    sample = _sample(present)
     if present.dtype.is_nested() or sample[0].startswith("["):
         lengths = parse_vectors(sample).list.len().drop_nulls()
         if 2 * len(lengths) > len(sample):
@@ -143,7 +148,7 @@ def infer_column(
 ) -> NumberColumn | TextColumn:
     """Whatever most cells are. Reading the column then refuses the others."""
     if not is_text:
-        sample = present.gather_every(1 + len(present) // CELLS_SAMPLED)
+        sample = _sample(present)
         if present.dtype.is_temporal():
             return NumberColumn(name, is_date=True)
         if name in table.clocks or (
