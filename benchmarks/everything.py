@@ -1,6 +1,6 @@
 """Every public feature through each interface, beside its peer, ranked from the worst ratio.
 
-python benchmarks/everything.py [--one-thread] [--avx2] [--times N] [--only GROUP] [--chart OUT.png]
+python benchmarks/everything.py [--one-thread] [--avx2] [--times N] [--only GROUP]
 
 The inputs are seeded and, but for the digits, synthetic. They are used by no other benchmark.
 --times multiplies the rows of the large ones, and reports our time and peak memory alone.
@@ -288,24 +288,6 @@ def peak(job):
         tracemalloc.stop()
 
 
-def chart(results, path):
-    from matplotlib.figure import Figure
-
-    shown = [(name, theirs / ours) for name, ours, theirs in results if max(ours, theirs) > 0.01]
-    axes = Figure((8, 1 + 0.17 * len(shown)), dpi=110, layout="constrained").subplots()
-    names, ratios = zip(*shown, strict=True)
-    axes.barh(
-        names,
-        np.array(ratios) - 1,
-        left=1,
-        color=["#0072b2" if r > 1 else "#d55e00" for r in ratios],
-    )
-    axes.set(xscale="log", xlabel="times as fast as the peer", ylim=(-1, len(shown)))
-    axes.tick_params(axis="y", labelsize=8)
-    axes.grid(axis="x", alpha=0.4)
-    axes.figure.savefig(path)
-
-
 def main(arguments, scratch):
     times, results = arguments.times, []
     for cases in (
@@ -332,8 +314,6 @@ def main(arguments, scratch):
         print(f"| {name} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.2f}× |")
     if ratios := [theirs / ours for _, ours, theirs in results if max(ours, theirs) > 0.01]:
         print(f"{len(ratios)} jobs over 10 ms: mean {statistics.geometric_mean(ratios):.1f}×")
-    if arguments.chart:
-        chart(results, arguments.chart)
 
 
 if __name__ == "__main__":
@@ -344,7 +324,6 @@ if __name__ == "__main__":
     parser.add_argument(
         "--only", default="", help="kernel, linear, shape, function, model or command"
     )
-    parser.add_argument("--chart")
     arguments = parser.parse_args()
     wanted = (AVX2 if arguments.avx2 else {}) | (
         {"OMP_NUM_THREADS": "1"} if arguments.one_thread else {}

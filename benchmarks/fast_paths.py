@@ -11,7 +11,7 @@ from functools import partial
 from math import inf
 from unittest import mock
 
-import unseen
+import inputs
 from timing import duration
 
 import widemargin as wm
@@ -40,59 +40,59 @@ def kernel_paths(data):
     return {
         "shrinking to a share of the rows": (
             {"solvers.dual.decomposition.FOCUS_ROWS": inf},
-            fit(rbf, unseen.covtype, data, 30_000),
+            fit(rbf, inputs.covtype, data, 30_000),
         ),
         "kernel rows on demand": (
             {"kernels.cache.ON_DEMAND_ENTRIES": 0},
-            fit(rbf, unseen.blobs, 8000, 10, 10, 3.0),
+            fit(rbf, inputs.blobs, 8000, 10, 10, 3.0),
         ),
         "centring sparse rows": (
             {"kernels.row_scaling.CENTRED_SHARE": 1.0},
-            fit(rbf, unseen.counts, 5000, 300, 0.3),
+            fit(rbf, inputs.counts, 5000, 300, 0.3),
         ),
         "skipping the zeros of dense rows": (
             {f"kernels.row_scaling.{name}": 0 for name in sparse_shares},
-            fit(rbf, unseen.counts, 6000, 140, 0.3, dense=True),
+            fit(rbf, inputs.counts, 6000, 140, 0.3, dense=True),
         ),
         "merging duplicates": (
             {"solvers.dual.duplicates.WORTHWHILE": 0},
-            fit(rbf, unseen.flights, data, 10_000, 4),
+            fit(rbf, inputs.flights, data, 10_000, 4),
         ),
         "the kernel cache": (
             {"kernels.cpu.CACHE_FROM": inf},
-            fit(wm.SVC(C=10), unseen.classes, 8000, 300),
+            fit(wm.SVC(C=10), inputs.classes, 8000, 300),
         ),
         "Newton steps in a working set": (
             {"solvers.dual.decomposition.MAX_FREE": 0},
-            fit(wm.SVR(C=100), unseen.values, 2000),
+            fit(wm.SVR(C=100), inputs.values, 2000),
         ),
         "the stored matrix for small pairs": (
             {"training.method.STORED_CLASSES": inf},
-            fit(rbf, unseen.blobs, 2000, 10, 40, 3.0),
+            fit(rbf, inputs.blobs, 2000, 10, 40, 3.0),
         ),
         "the stored matrix for wide pairs": (
             {"training.method.WIDE": inf},
-            fit(rbf, unseen.embeddings, 1200, 256, 6),
+            fit(rbf, inputs.embeddings, 1200, 256, 6),
         ),
         "many small planes together": (
             {"training.method.FAMILY_ROWS": 0},
-            fit(wm.LinearSVC(), unseen.blobs, 500, 12, 25, 3.0),
+            fit(wm.LinearSVC(), inputs.blobs, 500, 12, 25, 3.0),
         ),
         "SMO first for classes far apart": (
             {"training.family.EASY_ITERATIONS": 0},
-            fit(wm.SVC(kernel="linear"), unseen.blobs, 6000, 12, 8, 1.0),
+            fit(wm.SVC(kernel="linear"), inputs.blobs, 6000, 12, 8, 1.0),
         ),
         "the linear kernel in the primal": (
             {"training.method.STORED_ROWS": inf},
-            fit(wm.SVC(kernel="linear"), unseen.covtype, data, 5000),
+            fit(wm.SVC(kernel="linear"), inputs.covtype, data, 5000),
         ),
         "prediction in float32": (
             {"models.kernel.FAR_VECTORS": -1},
-            predict(15_000, unseen.covtype, data, 15_000),
+            predict(15_000, inputs.covtype, data, 15_000),
         ),
         "BLAS for one row's prediction": (
             {"kernels.cpu.FEW_TARGETS": 0},
-            predict(1, unseen.classes, 10_000, 30),
+            predict(1, inputs.classes, 10_000, 30),
         ),
     }
 
@@ -102,31 +102,31 @@ def linear_paths(data):
     return {
         "a start from fewer rows": (
             {"solvers.linear.warm_start.TALL_ROWS": inf},
-            fit(wm.LinearSVC(loss="hinge"), unseen.separable, 200_000, 20),
+            fit(wm.LinearSVC(loss="hinge"), inputs.separable, 200_000, 20),
         ),
         "a start from the row space": (
             {"solvers.linear.design.MOST_ROWS": 0},
-            fit(wm.LinearSVC(), unseen.embeddings, 300, 4000, 4),
+            fit(wm.LinearSVC(), inputs.embeddings, 300, 4000, 4),
         ),
         "coordinate descent first": (
             {"training.method.EPOCHS_SHARE": -1},
-            fit(wm.LinearSVC(), unseen.messages, data),
+            fit(wm.LinearSVC(), inputs.messages, data),
         ),
         "L1 on all the columns": (
             {"solvers.linear.l1.ALL_COLUMNS": 0},
-            fit(wm.LinearSVC(penalty="l1"), unseen.covtype, data, 30_000),
+            fit(wm.LinearSVC(penalty="l1"), inputs.covtype, data, 30_000),
         ),
         "Crammer–Singer's hand-over": (
             {"solvers.crammer_singer.solve.LEAST_SHARE": 1.0},
-            fit(joint(), unseen.covtype, data, 10_000, two=False),
+            fit(joint(), inputs.covtype, data, 10_000, two=False),
         ),
         "Crammer–Singer on near rows": (
             {"solvers.crammer_singer.newton.NEAR_SHARE": 0},
-            fit(joint(), unseen.blobs, 10_000, 10, 6, 3.0),
+            fit(joint(), inputs.blobs, 10_000, 10, 6, 3.0),
         ),
         "Crammer–Singer's factorised steps": (
             {f"solvers.crammer_singer.newton.{s}DIRECT_WORK": 0 for s in ("", "SCARCE_")},
-            fit(joint(C=100), unseen.blobs, 3000, 20, 6, 5.0),
+            fit(joint(C=100), inputs.blobs, 3000, 20, 6, 5.0),
         ),
     }
 
@@ -135,15 +135,15 @@ def hard_margin_paths(data):
     return {
         "a row with both labels": (
             {"solvers.hard_margin.solve.CONTRADICTION_LIMIT": 0},
-            margin(unseen.flights, data, 50_000, 5),
+            margin(inputs.flights, data, 50_000, 5),
         ),
         "tiers of rows": (
             {"solvers.hard_margin.search.TIER_RATIO": 10**9},
-            margin(unseen.separable, 300_000, 30),
+            margin(inputs.separable, 300_000, 30),
         ),
         "a factor by LAPACK": (
             {"solvers.hard_margin.wolfe.BLOCK_FROM": 10**9},
-            margin(unseen.embeddings, 1000, 800, 2),
+            margin(inputs.embeddings, 1000, 800, 2),
         ),
     }
 

@@ -7,9 +7,9 @@ A workload that guides a change moves to the first set, and a new one takes its 
 from functools import partial
 
 import datasets
+import inputs
 import numpy as np
 import pandas as pd
-import unseen
 from scipy import sparse
 from sklearn.datasets import make_gaussian_quantiles
 from sklearn.preprocessing import normalize
@@ -37,17 +37,17 @@ def tuning(folder):
             "Fashion 0 v 6, C=10": (partial(fashion, [0, 6]), "SVC", {"C": 10}),
             "diamonds, SVR": (partial(datasets.diamonds, folder), "SVR", {}),
             "sms, sparse": (libsvm("sms"), "SVC", {}),
-            "haxby": (partial(unseen.haxby, folder), "SVC", {}),
-            "3,000 × 20, 6 classes": (partial(unseen.classes, 3000, 20, 6), "SVC", {}),
-            "8,000 × 4, SVR": (partial(unseen.values, 8000), "SVR", {}),
-            "6,000 × 384, 4 classes": (partial(unseen.embeddings, 6000, 384, 4), "SVC", {}),
+            "haxby": (partial(inputs.haxby, folder), "SVC", {}),
+            "3,000 × 20, 6 classes": (partial(inputs.classes, 3000, 20, 6), "SVC", {}),
+            "8,000 × 4, SVR": (partial(inputs.values, 8000), "SVR", {}),
+            "6,000 × 384, 4 classes": (partial(inputs.embeddings, 6000, 384, 4), "SVC", {}),
         },
         "hinge": {
             "spam": spam,
             "a9a": libsvm("a9a"),
             "w8a": libsvm("w8a"),
             "Fashion 0 v 6, C=0.1": partial(fashion, [0, 6]),
-            "flights, one-hot": partial(unseen.flights, folder, 50_000, 20),
+            "flights, one-hot": partial(inputs.flights, folder, 50_000, 20),
             "500,000 × 50": partial(datasets.noisy_gaussian, 500_000, 50),
         },
         "hard": {

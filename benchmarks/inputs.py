@@ -1,4 +1,4 @@
-"""Inputs that played no part in setting the fast paths' constants, each loaded once."""
+"""Inputs for the fast paths' benchmark and for the tuning set, each loaded once."""
 
 from functools import cache
 from pathlib import Path
