@@ -14,9 +14,9 @@ from functools import cache, partial
 from pathlib import Path
 
 import datasets
+import inputs
 import numpy as np
 import pandas as pd
-import unseen
 from sklearn.datasets import load_svmlight_file
 from sklearn.ensemble import HistGradientBoostingClassifier
 from timing import best_time, duration
@@ -30,7 +30,7 @@ SETTINGS = {"A": {"C": 32, "gamma": 32}, "B": {"C": 1, "gamma": 1}, "C": {"C": 1
 @cache
 def covtype(folder):
     frame = pd.read_parquet(folder / "covtype.parquet")
-    return frame.iloc[np.random.default_rng(unseen.SEED).permutation(len(frame))]
+    return frame.iloc[np.random.default_rng(inputs.SEED).permutation(len(frame))]
 
 
 def setting(folder, name, count):
@@ -171,7 +171,7 @@ def without_locality(folder):
     row("Data", "SVC", "Accuracy", "LocalSVC", "Accuracy")
     for title, (X, y) in {
         "Fashion-MNIST": datasets.first(25_000, datasets.fashion(folder)),
-        "Embeddings, 256 columns": unseen.embeddings(25_000, 256, 4),
+        "Embeddings, 256 columns": inputs.embeddings(25_000, 256, 4),
         "Gaussian noise, 30 columns": datasets.noisy_gaussian(25_000, 30),
     }.items():
         fits = [

@@ -142,6 +142,7 @@ def test_scores_are_scikit_learns(scoring, n_classes):
         wm.SVC(kernel=lambda a, b: a @ b.T),
         wm.HardMarginSVC(kernel="rbf"),
         wm.LocalSVC(),
+        wm.TableClassifier(),
         wm.SVCCV(Cs=[1], gammas=[0.1], cv=2),
         LogisticRegression(),
         make_pipeline(MinMaxScaler(), wm.SVC()),

@@ -81,6 +81,16 @@ def test_a_linear_models_contributions_are_weight_times_value(convert):
     np.testing.assert_allclose(model.explain(X, X[0]).values, model.coef_[codes] * (X - X[0]))
 
 
+def test_a_baseline_with_names_must_have_them_in_order():
+    frame = pd.DataFrame(X, columns=list("abc"))
+    model = wm.SVC().fit(frame, TWO)
+    for row in frame[:1], frame.iloc[0], X[0]:
+        assert not model.explain(frame[:1], row).values.any()
+    for row in frame[list("cba")][:1], frame.iloc[0][::-1]:
+        with pytest.raises(ValueError, match="in the same order"):
+            model.explain(frame[:1], row)
+
+
 def test_a_kernels_contributions_are_shapley_values():
     rows = np.hstack([X, X[::-1]])
     model = wm.SVR(kernel="poly", degree=2, coef0=1).fit(rows, VALUES * rows[:, 4])

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Number
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -117,10 +117,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         By default that is the origin for a linear model, and otherwise the support vectors' mean.
         """
         predictor, rows = self._predictor(), self._rows(X)
-        if hasattr(baseline, "to_frame"):  # so that its names are checked
-            baseline = self._rows(cast(Any, baseline).to_frame().T).dense()
+        names = list(vars(self).get("feature_names_in_", range(predictor.n_columns)))
+        if hasattr(self, "feature_names_in_") and _labels_of(baseline) not in (None, names):
+            raise ValueError("The baseline must have the columns of X, in the same order.")
         reference = None if baseline is None else np.asarray(baseline, np.float64).ravel()
-        names = vars(self).get("feature_names_in_", range(predictor.n_columns))
         return contributions(predictor, rows, reference, None, names, thread_count(self.n_jobs))
 
     def to_sklearn(self) -> Any:
@@ -238,6 +238,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             value = saved.attributes[name]
             setattr(self, name, tuple(value) if isinstance(value, list) else value)
         self._hold(replace(predictor, finds_outliers=self._kind == "one_class"))
+
+
+def _labels_of(row: Any) -> list[Any] | None:
+    """The column names of a data frame, or of a row taken from one of pandas'."""
+    names = row.columns if hasattr(row, "columns") else row.index if hasattr(row, "iloc") else None
+    return None if names is None else list(names)
 
 
 def _advice(spec: ModelSpec, certificate: Certificate) -> str:

@@ -83,7 +83,8 @@ def svm_of(estimator: Any) -> Any:
 
 
 def stopped_short(model: Any) -> bool:
-    certificate = getattr(svm_of(model), "certificate_", None)
+    table = getattr(svm := svm_of(model), "model_", None)
+    certificate = table.predictor.certificate if table else svm.certificate_
     return certificate is not None and certificate.status != Status.OPTIMAL
 
 
@@ -135,7 +136,12 @@ class Refitter:
         """Do `job` for each order of the labels, its `splits` and the subsets, in tasks."""
         self._n_fits, count = (n_folds, n_orders), count_samples(self.X)
         widest = max(1 if own is None else len(own) for own in subsets)
-        width = np.shape(self.X)[-1] if subsets[0] is None else widest
+        shape = (
+            getattr(self.X, "shape", (1,))
+            if self.dataset is None
+            else self.dataset.rows.matrix.shape
+        )
+        width = shape[-1] if subsets[0] is None else widest
         n_together = n_subsets = 1
         if is_shared := bool(methods := self.methods(settings, width, *self._n_fits)):
             assert self.dataset is not None
@@ -267,9 +273,8 @@ class Refitter:
                 scaler.centres and sparse.issparse(self.X)
             )
         # A scorer that scikit-learn did not make may do anything, so it gets real estimators.
-        is_custom = callable(self.scoring) and not type(self.scoring).__module__.startswith(
-            "sklearn."
-        )
+        maker = type(self.scoring).__module__
+        is_custom = callable(self.scoring) and not maker.startswith("sklearn.")
         if is_refused or is_custom or callable(spec.kernel):
             return None
         dataset = check_dataset(clone(svm), spec, self.X, self.y, None)
@@ -289,10 +294,8 @@ class Refitter:
             key = counts.tobytes() if depends_on_fold(spec, self.scaler) else b""
             if not (last and last[0] == key):
                 columns = FoldColumns(rows, spec, counts, self.scaler)
-                self._last = last = (
-                    key,
-                    columns.stored(None, methods[0], settings, last and last[1]),
-                )
+                data = columns.stored(None, methods[0], settings, last and last[1])
+                self._last = last = key, data
             yield last[1]
             return
         used, places = np.unique(np.concatenate(subsets), return_inverse=True)

@@ -24,10 +24,8 @@ def write_onnx(path: str | os.PathLike[str], model: TableModel | SavedEstimator)
         inputs, answer = table_inputs(model, graph), partial(_table_answers, model)
     else:
         graph, predictor = Graph(["X"]), model.predictor
-        inputs, answer = (
-            [graph.input("X", np.float64, predictor.n_columns)],
-            partial(_answers, model),
-        )
+        inputs = [graph.input("X", np.float64, predictor.n_columns)]
+        answer = partial(_answers, model)
 
     def answer_block(turn: Any) -> list[Any]:
         found = answer([own.between(turn * length, (turn + 1) * length) for own in inputs])

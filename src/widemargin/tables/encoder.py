@@ -74,11 +74,9 @@ class Layout(NamedTuple):
         derives: bool,
     ) -> "Layout":
         """The profiles are of all the rows. The cells may be a sample's."""
-        n_rows, categories, derived = (
-            sum(profile.n_rows for profile in profiles),
-            [],
-            list[Derived](),
-        )
+        n_rows = sum(profile.n_rows for profile in profiles)
+        categories = []
+        derived = list[Derived]()
         if cells.texts:
             firsts = np.unique(row_groups(cells.coded(), len(cells.texts)))
             categories = [

@@ -142,7 +142,10 @@ class TableModel:
 
     def explain(self, data: Any, baseline: Any = None, **reading: Any) -> Contributions:
         """Each column's contribution to each row's score, against a typical row or this record."""
-        reference = None if baseline is None else self._rows(baseline, {})[0].dense().ravel()
+        given = None if baseline is None else self._rows(baseline, {})[0]
+        if given is not None and len(given) > 1:
+            raise ValueError(f"The baseline must be one record, and not {len(given):,}.")
+        reference = None if given is None else given.dense()[0]
         return self.contributions(self._rows(data, reading)[0], baseline=reference)
 
     def save(self, path: str | os.PathLike[str], format: str = "widemargin") -> None:

@@ -95,10 +95,8 @@ class Family:
     ) -> Result:
         """The general solver takes whatever the batch's own method leaves."""
         places, Cs = self.batches[batch], np.ones(1) if self.Cs is None else self.Cs
-        method, problems = (
-            self.methods[places[0]],
-            dual_problems(self.data.spec, self.subproblems(places)),
-        )
+        method = self.methods[places[0]]
+        problems = dual_problems(self.data.spec, self.subproblems(places))
         solutions = DualSolutions.blank(problems, len(Cs))
         solved, stored = SolvedBatch(places, problems.parts, solutions, {}), None
         if method == Method.STORED_SMO:

@@ -120,10 +120,8 @@ class FoldColumns:
             steps = np.log(np.divide(gammas, whole))[:, None] / spacing
             stencils = steps.round() + np.arange(order) - (order - 1) / 2
             if len(grid := np.unique(stencils)) < len(best[0]):
-                mixes, weights = (
-                    np.zeros((len(gammas), len(grid))),
-                    _lagrange_weights(steps - stencils),
-                )
+                mixes = np.zeros((len(gammas), len(grid)))
+                weights = _lagrange_weights(steps - stencils)
                 np.put_along_axis(mixes, grid.searchsorted(stencils), weights, axis=1)
                 best = whole * np.exp(grid * spacing), mixes, error
         return best

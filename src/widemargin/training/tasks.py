@@ -69,10 +69,8 @@ def _on_cluster(
     from dask import delayed
     from distributed import as_completed
 
-    n_threads, end = (
-        sum(client.nthreads().values()) or 1,
-        time.time() + settings.deadline.seconds_left,
-    )
+    n_threads = sum(client.nthreads().values()) or 1
+    end = time.time() + settings.deadline.seconds_left
     size, tasks = min(1 + count // (GROUPS_EACH * n_threads), LARGEST_GROUP), iter(tasks)
     groups = enumerate(iter(lambda: list(itertools.islice(tasks, size)), []))
     limits = {

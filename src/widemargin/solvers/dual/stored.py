@@ -135,10 +135,8 @@ def _solve_some(
                     break
                 target = max(0.9 * tolerance, reduction * violation)
                 chosen = _select(variables, iterate, extremes, may_shrink)
-                is_whole, values = (
-                    len(chosen) == count and not _takes_both(iterate, extremes),
-                    whole,
-                )
+                is_whole = len(chosen) == count and not _takes_both(iterate, extremes)
+                values = whole
                 if not (is_whole and whole_of == nearest):
                     values = _in_single(K[nearest], chosen, is_whole)
                 if is_whole:
