@@ -112,13 +112,15 @@ class Tree:
             waiting += [side for side in sides if len(side[1])]
 
 
+def irregular_places(count: int, n_rows: int) -> Indices:
+    """So many places among the rows, in no order and at no period, since rows may take turns."""
+    return np.asarray(np.arange(count) * (5**0.5 - 1) / 2 % 1 * n_rows, np.intp)
+
+
 def sample_of(index: Indices) -> Indices:
-    """At irregular places, since a file's rows may take turns."""
     if len(index) <= SAMPLE_ROWS:
         return index
-    return index[
-        np.sort(np.arange(SAMPLE_ROWS) * (5**0.5 - 1) / 2 % 1 * len(index)).astype(np.intp)
-    ]
+    return index[np.sort(irregular_places(SAMPLE_ROWS, len(index)))]
 
 
 def two_means(sample: Rows) -> Cut | None:

@@ -5,6 +5,7 @@ outer loop, and that is most of the work in a product of short rows. Vectors sup
 with each other and with plain numbers.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -193,6 +194,7 @@ def exp2(x: Any) -> Any:
     return np.exp2(np.minimum(np.maximum(x, -limit), limit)) * (x > -limit)
 
 
+@functools.cache
 def _exp2_polynomial(degree: int) -> list[float]:
     """The coefficients for [-½, ½], from the constant up, which is exactly 1.
 

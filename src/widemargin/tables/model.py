@@ -168,7 +168,7 @@ class TableModel:
         typical = None if np.isnan(typical).any() else typical
         found = contributions(predictor, rows, typical, owners, names, thread_count(threads))
         if predictor.finds_outliers:
-            return found.in_units(-1 / (abs(float(predictor.model.intercepts[0])) or 1.0), 0.0)
+            return found.in_units(-1 / self._boundary_level, 0.0)
         return found.in_units(self.target_scale, self.target_centre)
 
     def answers(self, rows: Rows, threads: int | None = None) -> Array:
@@ -185,8 +185,7 @@ class TableModel:
         """For encoded rows, how far the kernel sum falls short of the boundary's, as its share."""
         if not (predictor := self.predictor_for(rows)).finds_outliers:
             raise ValueError("The model finds no anomalies. Fit one with --task anomaly.")
-        level = abs(float(predictor.model.intercepts[0])) or 1.0
-        return -predictor.decisions(rows, thread_count(threads)) / level
+        return -predictor.decisions(rows, thread_count(threads)) / self._boundary_level
 
     def predictor_for(self, rows: Rows) -> Predictor:
         """Encoded rows have one more column if the data has indices that the model lacks."""
@@ -252,6 +251,11 @@ class TableModel:
         for notice in audit.notices:
             warn(notice)
         return rows, audit
+
+    @property
+    def _boundary_level(self) -> float:
+        """The kernel sum at the boundary, which is the unit of an anomaly score."""
+        return abs(float(self.predictor.model.intercepts[0])) or 1.0
 
     @cached_property
     def _record_reader(self) -> RecordReader:

@@ -59,7 +59,8 @@ class Family:
         choose = functools.cache(partial(choose_method, dataset, spec, self.settings, **facts))
         self.methods: list[Method] = list(map(choose, self.pairs.sizes.tolist()))
         is_free = self.settings.method is None and self.settings.max_iter < 0
-        self._tries_smo = is_free and self.data.is_linear and are_far_apart(dataset)
+        has_primal = not set(PRIMAL_METHODS).isdisjoint(self.methods)
+        self._tries_smo = is_free and has_primal and are_far_apart(dataset)
         codes = np.array(list(map(list(Method).index, self.methods)))
         is_stored = codes == list(Method).index(Method.STORED_SMO)
         most_rows = 0 if spec.is_hard_margin else BATCH_ROWS

@@ -55,13 +55,10 @@ def _without_empty_columns(
     rows, columns = dataset.rows.without_empty_columns()
     if not rows.n_entries:  # or it would have an empty column still
         rows = Rows(rows.dense())
-    model = warm_start.predictor.linear_model if warm_start else None
-    is_alike = model is not None and model.planes.shape[1] == dataset.rows.n_columns
-    start = (
-        _with_planes(warm_start, model.planes[:, columns])
-        if warm_start and model and is_alike
-        else None
-    )
+    start = None
+    if warm_start and warm_start.predictor.n_columns == dataset.rows.n_columns:
+        model = warm_start.predictor.linear_model
+        start = _with_planes(warm_start, model.planes[:, columns]) if model else None
     found = fit(replace(dataset, rows=rows), spec, settings, start)
     planes = np.zeros((len(found.predictor.model.planes), dataset.rows.n_columns))
     planes[:, columns] = found.predictor.model.planes

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from widemargin.data.dataset import Dataset
+from widemargin.data.tree import irregular_places
 from widemargin.distributed.dataset import ChunkedDataset
 from widemargin.solvers.linear.coordinate_descent import LEAST_ENTRIES
 from widemargin.solvers.linear.solve import EPOCHS_SHARE, LEAST_EPOCHS, newton_cost
@@ -102,7 +103,7 @@ def are_far_apart(dataset: Dataset) -> bool:
     count = max(PROBE_ROWS, 4 * dataset.n_classes)
     if dataset.classes is None or dataset.rows.is_sparse or len(dataset) < 2 * count:
         return False
-    index = (np.arange(count) * (5**0.5 - 1) / 2 % 1 * len(dataset)).astype(np.intp)
+    index = irregular_places(count, len(dataset))
     X, codes, half = dataset.rows.take(index).matrix, dataset.codes[index], count // 2
     members = np.unique(codes[:half])[:, None] == codes[:half]
     with np.errstate(all="ignore"):

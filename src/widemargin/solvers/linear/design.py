@@ -118,18 +118,20 @@ class Design:
     def weighted_sum(self, factors: Floats) -> Floats:
         """Σ factorᵢ·xᵢ, skipping the rows whose factor is 0."""
         X, bias, blocks = self.rows.storage, self.intercept_scaling, self._blocks
-        is_split = len(blocks) > 1 and self.width * len(blocks) <= THREADED_ENTRIES
-        totals = np.zeros((len(blocks) if is_split else 1, self.width))
+        if len(blocks) < 2 or self.width * len(blocks) > THREADED_ENTRIES:
+            total = np.zeros(self.width)
+            for block in blocks:
+                _add_rows(X, factors[block], block.start, bias, total)
+            return total
 
-        def add(place: int) -> None:
-            _add_rows(
-                X, factors[blocks[place]], blocks[place].start, bias, totals[place * is_split]
-            )
+        def block_total(block: slice) -> Floats:
+            _add_rows(X, factors[block], block.start, bias, own := np.zeros(self.width))
+            return own
 
         # Each block has its own total, so that threads do not change the arithmetic.
-        is_dear = is_split and np.mean(factors[::64] != 0) * self.rows.n_entries > THREADED_SUM
-        (thread_map if is_dear else Workers().map)(add, range(len(blocks)))
-        return np.asarray(totals.sum(axis=0) if is_split else totals[0])
+        is_dear = np.mean(factors[::64] != 0) * self.rows.n_entries > THREADED_SUM
+        totals = thread_map(block_total, blocks) if is_dear else list(map(block_total, blocks))
+        return np.asarray(np.sum(totals, axis=0))
 
     def times_each(self, thetas: Floats) -> Floats:
         """Scores for several sets of weights, shaped (rows, sets)."""
